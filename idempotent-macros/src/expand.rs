@@ -1,0 +1,152 @@
+//! The generated code: a constant policy, the user's function, and one call that joins them.
+
+use std::time::Duration;
+
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
+use quote::{ToTokens, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Expr, GenericParam, parse_quote};
+
+use crate::handler::Handler;
+use crate::policy::{Policy, Scope};
+
+/// Moves the attribute below all others. Those that read the signature, as `tracing` and `utoipa`
+/// do, then see the user's own in whatever order they were written.
+pub fn postponed(policy: &Policy, handler: &Handler, options: &TokenStream) -> TokenStream {
+    let Handler { attributes, visibility, signature, body } = handler;
+    let runtime = &policy.runtime;
+    quote! {
+        #(#attributes)*
+        #[#runtime::__private::idempotent_last(#options)]
+        #visibility #signature #body
+    }
+}
+
+pub fn protected(policy: &Policy, handler: &Handler) -> TokenStream {
+    let Handler { attributes, visibility, signature, .. } = handler;
+    let private = private(policy);
+    let name = &signature.ident;
+    let call = Ident::new("call", Span::mixed_site());
+
+    let mut generics = signature.generics.clone();
+    generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!('static)));
+    let bounds = &generics.where_clause;
+    let parameters = generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(parameter) => Some(&parameter.ident),
+        GenericParam::Const(parameter) => Some(&parameter.ident),
+        GenericParam::Lifetime(_) => None,
+    });
+
+    let evaluations = evaluations(policy);
+    let constant = constant(policy, !evaluations.is_empty());
+    let function = nested_function(policy, handler, &evaluations);
+    let checks = extractor_checks(policy, handler);
+    // The one bound that the checks above leave to fail is `Responder`.
+    let serve = quote_spanned!(signature.output.span()=> #call.serve);
+    quote! {
+        #(#attributes)*
+        #visibility fn #name #generics(#call: #private::Call) -> #private::Served #bounds {
+            #function
+            #checks
+            #serve(&const { #constant }, #name::<#(#parameters),*>)
+        }
+    }
+}
+
+fn private(policy: &Policy) -> TokenStream {
+    let runtime = &policy.runtime;
+    quote!(#runtime::__private)
+}
+
+fn gate() -> Ident {
+    Ident::new("gate", Span::mixed_site())
+}
+
+fn constant(policy: &Policy, has_expressions: bool) -> TokenStream {
+    let private = private(policy);
+    let duration = |duration: Duration| {
+        let millis = duration.as_millis() as u64;
+        quote!(::core::time::Duration::from_millis(#millis))
+    };
+    let scope = |scope: &Scope| match scope {
+        Scope::User => quote!(#private::ScopeSource::User),
+        Scope::Global => quote!(#private::ScopeSource::Global),
+        Scope::Parts(_) => quote!(#private::ScopeSource::Expression),
+    };
+    let settings = [
+        policy.ttl.map(duration).map(|ttl| quote!(ttl: #ttl)),
+        policy.lease.map(duration).map(|lease| quote!(lease: #lease)),
+        policy.wait.map(duration).map(|wait| quote!(wait: #wait)),
+        policy.max_request.map(|size| quote!(max_request: #size)),
+        policy.max_response.map(|size| quote!(max_response: #size)),
+        policy.required.map(|required| quote!(required: #required)),
+        policy.rerun.map(|rerun| quote!(rerun: #rerun)),
+        policy.header.as_ref().map(|header| quote!(header: #header)),
+        policy.namespace.as_ref().map(|namespace| quote!(namespace: #namespace)),
+        policy.scope.as_ref().map(scope).map(|scope| quote!(scope: #scope)),
+        policy.key.as_ref().map(|_| quote!(derives_key: true)),
+        policy.lock.as_ref().map(|_| quote!(locks: true)),
+        policy.fingerprint.as_ref().map(|_| quote!(fingerprints_body: false)),
+        has_expressions.then(|| quote!(has_expressions: true)),
+    ];
+    let settings = settings.into_iter().flatten();
+    quote!(#private::Policy { #(#settings,)* ..#private::Policy::DEFAULT })
+}
+
+/// One statement for each value, spanned so that a failed bound underlines the user's expression.
+fn evaluations(policy: &Policy) -> Vec<TokenStream> {
+    let scope = match &policy.scope {
+        Some(Scope::Parts(parts)) => parts.as_slice(),
+        _ => &[],
+    };
+    let options: [(&str, &[Expr]); 4] = [
+        ("scope", scope),
+        ("key", policy.key.as_deref().unwrap_or_default()),
+        ("lock", policy.lock.as_deref().unwrap_or_default()),
+        ("fingerprint", policy.fingerprint.as_slice()),
+    ];
+    let gate = gate();
+    let evaluate = |option: &str, value: &Expr| {
+        let span = value.span().resolved_at(Span::mixed_site());
+        let method = Ident::new(option, span);
+        quote_spanned!(span=> #gate.#method(&(#value));)
+    };
+    let statements = options.iter().flat_map(|(option, values)| values.iter().map(|value| evaluate(option, value)));
+    statements.collect()
+}
+
+/// The user's function. Its expressions become its first statements, where they can borrow the
+/// arguments; it then waits at the gate until the claim is decided.
+fn nested_function(policy: &Policy, handler: &Handler, evaluations: &[TokenStream]) -> TokenStream {
+    let Handler { signature, body, .. } = handler;
+    if evaluations.is_empty() {
+        return quote!(#signature #body);
+    }
+    let (private, gate) = (private(policy), gate());
+    let evaluated = quote! {
+        let mut #gate = <#private::Gate as ::core::default::Default>::default();
+        #(#evaluations)*
+        ::core::result::Result::Ok(#gate)
+    };
+    let evaluated = if handler.returns_result() {
+        // `?` converts to the handler's own error type, as it does in the body.
+        quote!({ #evaluated })
+    } else {
+        quote!(async { #evaluated }.await)
+    };
+    // Braces that count as generated draw no `unused_braces` warning.
+    let mut block = Group::new(Delimiter::Brace, body.stream());
+    block.set_span(body.span().resolved_at(Span::mixed_site()));
+    quote!(#signature { #private::Gate::pass(#evaluated).await; #block })
+}
+
+/// Puts the error for an argument that is no extractor on that argument.
+fn extractor_checks(policy: &Policy, handler: &Handler) -> TokenStream {
+    let private = private(policy);
+    let checks = handler.arguments().map(|argument| {
+        let conditions = argument.attrs.iter().filter(|attribute| attribute.path().is_ident("cfg"));
+        let extractor = argument.ty.to_token_stream();
+        quote!(#(#conditions)* let _ = #private::is_extractor::<#extractor>;)
+    });
+    checks.collect()
+}

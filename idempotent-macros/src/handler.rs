@@ -1,0 +1,110 @@
+//! The function under the attribute.
+
+use proc_macro2::{Group, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::parse::{ParseStream, Parser};
+use syn::{Attribute, Error, FnArg, PatType, Result, ReturnType, Safety, Signature, Type, Visibility};
+
+/// As many as actix-web takes.
+const MAX_ARGUMENTS: usize = 16;
+
+pub struct Handler {
+    pub attributes: Vec<Attribute>,
+    pub visibility: Visibility,
+    pub signature: Signature,
+    /// Left as tokens, so that a half-written body still gets the editor's help.
+    pub body: Group,
+}
+
+impl Handler {
+    pub fn parse(item: TokenStream) -> Result<Self> {
+        let handler = Self::parse_parts.parse2(item).map_err(|error| {
+            Error::new(error.span(), "#[idempotent] applies to a handler; put it on an `async fn` that has a body")
+        })?;
+        handler.validate()?;
+        Ok(handler)
+    }
+
+    fn parse_parts(input: ParseStream<'_>) -> Result<Self> {
+        Ok(Self {
+            attributes: input.call(Attribute::parse_outer)?,
+            visibility: input.parse()?,
+            signature: input.parse()?,
+            body: input.parse()?,
+        })
+    }
+
+    fn validate(&self) -> Result<()> {
+        let signature = &self.signature;
+        let refuse = |tokens: &dyn ToTokens, message: &str| Err(Error::new_spanned(tokens, message));
+        if let Some(twin) = self.attributes.iter().find(|attribute| is_ours(attribute)) {
+            return refuse(twin, "#[idempotent] is applied twice; put all options in one attribute");
+        }
+        if signature.asyncness.is_none() {
+            return refuse(&signature.fn_token, "the handler is not async; write `async fn`");
+        }
+        if let Safety::Unsafe(keyword) = &signature.safety {
+            return refuse(keyword, "actix-web cannot call an unsafe handler; remove `unsafe`");
+        }
+        if let Some(receiver) = signature.receiver() {
+            return refuse(
+                receiver,
+                "a handler cannot take `self`; use a free function, with its state in `web::Data`",
+            );
+        }
+        if let Some(extra) = signature.inputs.iter().nth(MAX_ARGUMENTS) {
+            return refuse(
+                extra,
+                "actix-web takes at most 16 arguments; group some in a tuple, which is an extractor too",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = &PatType> {
+        self.signature.inputs.iter().filter_map(|input| match input {
+            FnArg::Typed(argument) => Some(argument),
+            FnArg::Receiver(_) => None,
+        })
+    }
+
+    pub fn has_argument(&self, name: &str) -> bool {
+        self.arguments().any(|argument| mentions(argument.pat.to_token_stream(), name))
+    }
+
+    pub fn may_have_other_macros(&self) -> bool {
+        self.attributes.iter().any(|attribute| !attribute.path().is_ident("doc"))
+    }
+
+    /// Whether the return type is spelled like a `Result`, aliases such as `ApiResult` included.
+    pub fn returns_result(&self) -> bool {
+        match &self.signature.output {
+            ReturnType::Type(_, output) => is_result(output),
+            ReturnType::Default => false,
+        }
+    }
+}
+
+fn is_ours(attribute: &Attribute) -> bool {
+    let name = attribute.path().segments.last();
+    name.is_some_and(|name| name.ident == "idempotent" || name.ident == "idempotent_last")
+}
+
+fn is_result(output: &Type) -> bool {
+    match output {
+        Type::Group(group) => is_result(&group.elem),
+        Type::Path(named) => {
+            let name = named.path.segments.last();
+            name.is_some_and(|name| name.ident.to_string().ends_with("Result"))
+        }
+        _ => false,
+    }
+}
+
+fn mentions(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(ident) => ident == name,
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        TokenTree::Punct(_) | TokenTree::Literal(_) => false,
+    })
+}

@@ -1,0 +1,42 @@
+//! From the command line to a store.
+
+use sqlx::PgPool;
+
+use super::arguments::StoreArguments;
+use super::{Result, read};
+use crate::store::redis::server::Server;
+use crate::store::{DEADLINE, StoreError};
+use crate::{Idempotency, PostgresStore, RedisStore};
+
+/// What the doctor examines.
+pub(super) enum Backend {
+    Redis { servers: Vec<Server>, awaited_replicas: u32 },
+    Postgres(PgPool),
+}
+
+pub(super) async fn connect(store: StoreArguments) -> Result<(Idempotency, Backend)> {
+    if store.url.starts_with("postgres") {
+        let (pool, store) = PostgresStore::visit(&store.url).await?;
+        return Ok((Idempotency::builder(store).build(), Backend::Postgres(pool)));
+    }
+    let mut builder = match store.sentinel.as_slice() {
+        [] if store.cluster => RedisStore::cluster([store.url]),
+        [] => RedisStore::builder(store.url),
+        sentinels => RedisStore::sentinel(sentinels, store.url),
+    };
+    if let Some(prefix) = store.prefix {
+        builder = builder.prefix(prefix);
+    }
+    if let Some(replicas) = store.replicas {
+        builder = builder.replicas(replicas);
+    }
+    if let Some(file) = store.root_certificate {
+        builder = builder.root_certificate(read(&file)?);
+    }
+    if let [certificate, key] = store.client_certificate.as_slice() {
+        builder = builder.client_certificate(read(certificate)?, read(key)?);
+    }
+    let survey = tokio::time::timeout(2 * DEADLINE, builder.survey()).await;
+    let (servers, awaited_replicas, store) = survey.map_err(|_| StoreError::timed_out())??;
+    Ok((Idempotency::builder(store).build(), Backend::Redis { servers, awaited_replicas }))
+}

@@ -1,0 +1,83 @@
+//! The key as a client spells it.
+
+use sfv::visitor::Ignored;
+use sfv::{BareItemFromInput, Parser};
+
+pub(crate) const MAX_LENGTH: usize = 255;
+
+/// Reads a quoted RFC 9651 string or the same text bare. The error says what is wrong.
+pub(crate) fn parse(field: &[u8]) -> Result<String, &'static str> {
+    let field = field.trim_ascii();
+    let key = if field.starts_with(b"\"") {
+        unquote(field).ok_or("The idempotency key starts with a quote but is not a valid quoted string.")?
+    } else {
+        let printable = str::from_utf8(field).ok().filter(|_| field.iter().all(|byte| matches!(byte, b' '..=b'~')));
+        printable.ok_or("The idempotency key must be printable ASCII.")?.to_owned()
+    };
+    match key.len() {
+        0 => Err("The idempotency key is empty."),
+        1..=MAX_LENGTH => Ok(key),
+        _ => Err("The idempotency key is longer than 255 characters."),
+    }
+}
+
+fn unquote(field: &[u8]) -> Option<String> {
+    let mut text = None;
+    let visitor = |item: BareItemFromInput<'_>| {
+        if let BareItemFromInput::String(string) = item {
+            text = Some(string.as_str().to_owned());
+        }
+        Ignored
+    };
+    Parser::new(field).parse_item_with_visitor(visitor).ok()?;
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+
+    #[test]
+    fn quoted_and_bare_spellings_are_one_key() {
+        for field in [r#"a"B\c"#, r#" a"B\c	"#, r#""a\"B\\c""#, r#""a\"B\\c";v=1;final"#] {
+            assert_eq!(parse(field.as_bytes()).as_deref(), Ok(r#"a"B\c"#), "{field}");
+        }
+    }
+
+    #[test]
+    fn the_length_limit_counts_the_text_and_not_its_quotes() {
+        let longest = "k".repeat(MAX_LENGTH);
+        assert_eq!(parse(format!("\"{longest}\"").as_bytes()), Ok(longest.clone()));
+        assert!(parse(format!("{longest}k").as_bytes()).is_err());
+    }
+
+    #[test]
+    fn malformed_keys_are_refused() {
+        for field in ["", " ", "\"\"", "\"open", "\"a\" b", "\"a\", \"b\"", "\"\\n\"", "a\tb", "é", "\x7f"] {
+            assert!(parse(field.as_bytes()).is_err(), "{field:?}");
+        }
+    }
+
+    #[test]
+    #[ignore = "needs the HTTP Working Group's structured-field-tests, in the folder STRUCTURED_FIELD_TESTS"]
+    fn the_parser_agrees_with_the_working_groups_string_vectors() {
+        let folder = std::env::var("STRUCTURED_FIELD_TESTS").unwrap();
+        for file in ["string.json", "string-generated.json"] {
+            let text = std::fs::read(format!("{folder}/{file}")).unwrap();
+            let vectors: Vec<Value> = serde_json::from_slice(&text).unwrap();
+            assert!(!vectors.is_empty());
+            for vector in vectors {
+                let lines: Vec<String> = serde_json::from_value(vector["raw"].clone()).unwrap();
+                let field = lines.join(", ");
+                let expected = vector["expected"][0].as_str();
+                assert_eq!(unquote(field.as_bytes()).as_deref(), expected, "{vector}");
+                if field.starts_with('"') {
+                    let key = expected.filter(|key| (1..=MAX_LENGTH).contains(&key.len()));
+                    assert_eq!(parse(field.as_bytes()).ok().as_deref(), key, "{vector}");
+                }
+            }
+        }
+    }
+}

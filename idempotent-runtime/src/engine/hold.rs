@@ -1,0 +1,179 @@
+//! What a running handler holds: its claim and its lock, renewed until it ends.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::future::join;
+
+use super::Engine;
+use super::claim::{Claim, Lease};
+use super::settle::Write;
+use crate::key::StorageKey;
+use crate::policy::Policy;
+use crate::record::{Answer, Open, Record, Token};
+use crate::rejection::Refusal;
+use crate::store::{Entry, Inserted, Swap};
+
+pub(crate) struct Hold<'e> {
+    engine: &'e Arc<Engine>,
+    policy: &'static Policy,
+    claim: Option<Claim>,
+    lock: Option<Lease>,
+}
+
+/// What the key becomes.
+pub(crate) enum Ending {
+    /// Made by [`Hold::answered`].
+    Answered(Bytes),
+    NotStored {
+        status: u16,
+    },
+    Freed,
+    Unknown,
+}
+
+impl<'e> Hold<'e> {
+    pub(super) fn empty(engine: &'e Arc<Engine>, policy: &'static Policy) -> Self {
+        Self { engine, policy, claim: None, lock: None }
+    }
+
+    pub(super) fn keep(&mut self, claim: Claim) {
+        self.engine.running.lock().insert(claim.claimant.token);
+        self.claim = Some(claim);
+    }
+
+    /// Takes the lock, or else frees the key.
+    pub(super) async fn with_lock(mut self, key: StorageKey) -> Result<Self, Refusal> {
+        let entry = Entry { value: Record::Lock { token: Token::random() }.encode(), life: self.policy.lease };
+        let inserted = self.engine.store.insert(key, entry.value.clone(), entry.life).await;
+        let lock = Lease { key, entry };
+        match inserted {
+            Ok(Inserted::Found { value, .. }) if value != lock.entry.value => {
+                self.end(Ending::Freed).await;
+                Err(Refusal::ResourceBusy)
+            }
+            Ok(_) => {
+                self.lock = Some(lock);
+                Ok(self)
+            }
+            Err(error) => {
+                // The store has just failed, so the client is not kept waiting for it again.
+                self.lock = error.may_have_written().then_some(lock);
+                let writes = self.writes(Ending::Freed).into_iter().flatten();
+                self.engine.settle_in_background(writes.collect());
+                Err(Refusal::Unavailable)
+            }
+        }
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        self.claim.is_some()
+    }
+
+    pub(crate) fn is_recovery(&self) -> bool {
+        self.claim.as_ref().is_some_and(|claim| claim.taken_over.is_some())
+    }
+
+    pub(crate) fn answered(&self, answer: Answer<'_>) -> Ending {
+        self.claim.as_ref().map_or(Ending::Freed, |claim| {
+            Ending::Answered(Record::Answered { fingerprint: claim.claimant.fingerprint, answer }.encode())
+        })
+    }
+
+    /// Runs `work`, renewing the key and the lock meanwhile.
+    pub(crate) async fn renew_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let claim = self.claim.as_ref().map(|claim| &claim.lease);
+        let renewals = async { Box::pin(join(self.renew(claim), self.renew(self.lock.as_ref()))).await };
+        tokio::select! {
+            biased;
+            output = work => output,
+            (never, _) = renewals => match never {},
+        }
+    }
+
+    async fn renew(&self, lease: Option<&Lease>) -> Infallible {
+        let Some(lease) = lease else { return std::future::pending().await };
+        // A third of the lease, so that one renewal may fail, and more are tried in its place.
+        let interval = self.policy.lease / 3;
+        let mut pause = interval;
+        loop {
+            tokio::time::sleep(pause).await;
+            pause = match self.engine.store.swap(lease.key, lease.renewal()).await {
+                Ok(true) => interval,
+                Ok(false) => {
+                    tracing::warn!(storage_key = %lease.key, "a running handler has lost its key or its lock");
+                    interval
+                }
+                Err(_) => interval / 4,
+            };
+        }
+    }
+
+    /// Records the end, then drops the lock. If the store fails, both go on in the background.
+    pub(crate) async fn end(self, ending: Ending) {
+        self.engine.settle(self.writes(ending)).await;
+    }
+
+    /// Has `commit` record the end inside the handler's transaction, fenced on this attempt's
+    /// pending record. It says whether the fence held.
+    #[cfg(feature = "postgres")]
+    pub(crate) async fn commit<F>(
+        self,
+        ending: Ending,
+        commit: impl FnOnce(Option<(StorageKey, Swap)>) -> F,
+    ) -> Result<(), Refusal>
+    where
+        F: Future<Output = Result<bool, crate::store::StoreError>>,
+    {
+        let [record, unlock] = self.writes(ending);
+        let key = record.as_ref().map(|write| write.key);
+        // A vanished record fails the fence: it may have been taken over and have expired since.
+        let fence = record.map(|Write { key, swap }| (key, Swap { or_absent: false, ..swap }));
+        if let Ok(true) = super::timed::timed("commit", commit(fence)).await {
+            key.inspect(|key| self.engine.waiting.wake(*key));
+            self.engine.settle([None, unlock]).await;
+            return Ok(());
+        }
+        // Changes nothing if the commit did land. If not, the handler has still reported a
+        // success, and may have had effects outside the transaction.
+        self.end(Ending::Unknown).await;
+        Err(Refusal::Unavailable)
+    }
+
+    fn writes(&self, ending: Ending) -> [Option<Write>; 2] {
+        let unlock = self.lock.as_ref().map(|lock| Write { key: lock.key, swap: lock.replace_with(None) });
+        [self.claim.as_ref().map(|claim| self.record(claim, ending)), unlock]
+    }
+
+    fn record(&self, claim: &Claim, ending: Ending) -> Write {
+        let Claim { lease, claimant, .. } = claim;
+        let (value, life) = match ending {
+            Ending::Freed => return claim.free(),
+            Ending::Answered(record) => (record, self.policy.ttl),
+            Ending::NotStored { status } => {
+                (Record::NotStored { fingerprint: claimant.fingerprint, status }.encode(), self.policy.ttl)
+            }
+            Ending::Unknown => {
+                tracing::error!(storage_key = %lease.key, "a handler ended with an unknown outcome");
+                (ended(&lease.entry.value), self.policy.retention())
+            }
+        };
+        Write { key: lease.key, swap: Swap { or_absent: true, ..lease.replace_with(Some(Entry { value, life })) } }
+    }
+}
+
+fn ended(pending: &Bytes) -> Bytes {
+    match Record::decode(pending) {
+        Ok(Record::Open(open)) => Record::Open(Open { ended: true, ..open }).encode(),
+        _ => pending.clone(),
+    }
+}
+
+impl Drop for Hold<'_> {
+    fn drop(&mut self) {
+        if let Some(claim) = &self.claim {
+            self.engine.running.lock().remove(&claim.claimant.token);
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! JSON without its spelling: no white space, no escapes, members sorted, numbers as text.
+
+use std::ops::Range;
+
+use hifijson::escape::Lex as _;
+use hifijson::num::Lex as _;
+use hifijson::token::Lex as _;
+use hifijson::{Read as _, SliceLexer};
+use sha2::{Digest as _, Sha256};
+
+/// As deep as `serde_json` reads.
+pub(super) const MAX_DEPTH: usize = 128;
+/// An object larger than this is replaced by its digest, so that sorting the objects around it
+/// does not move its bytes again at every level.
+const MAX_INLINE: usize = 1024;
+/// Ends a string. It never occurs in UTF-8.
+const END: u8 = 0xFF;
+
+pub(super) fn canonical(text: &[u8]) -> Option<Vec<u8>> {
+    str::from_utf8(text).ok()?;
+    let mut writer = Writer {
+        lexer: SliceLexer::new(text),
+        out: Vec::with_capacity(text.len() + 1),
+        members: Vec::new(),
+        sorted: Vec::new(),
+    };
+    writer.value(0)?;
+    writer.lexer.ws_peek().is_none().then_some(writer.out)
+}
+
+struct Writer<'a> {
+    lexer: SliceLexer<'a>,
+    out: Vec<u8>,
+    /// The members of all objects that are still open, innermost last.
+    members: Vec<Member>,
+    sorted: Vec<u8>,
+}
+
+/// Positions in `out`.
+struct Member {
+    name: Range<usize>,
+    end: usize,
+    /// The name's first bytes, which decide most comparisons.
+    head: u64,
+}
+
+impl Writer<'_> {
+    fn value(&mut self, depth: usize) -> Option<()> {
+        match self.lexer.ws_peek()? {
+            b'"' => self.string(),
+            b'[' | b'{' if depth == MAX_DEPTH => None,
+            b'[' => self.sequence(b'[', b']', |writer| writer.value(depth + 1)),
+            b'{' => self.object(depth),
+            b'-' | b'0'..=b'9' => self.number(),
+            initial => self.lexer.null_or_bool().map(|_| self.out.push(initial)),
+        }
+    }
+
+    fn number(&mut self) -> Option<()> {
+        let text = self.lexer.as_slice();
+        self.lexer.num_ignore().validate().ok()?;
+        self.out.extend_from_slice(&text[..text.len() - self.lexer.as_slice().len()]);
+        self.out.push(b',');
+        Some(())
+    }
+
+    fn string(&mut self) -> Option<()> {
+        self.lexer.expect(SliceLexer::ws_peek, b'"')?;
+        self.out.push(b'"');
+        loop {
+            let text = self.lexer.as_slice();
+            let (plain, rest) = text.split_at(plain_length(text));
+            self.out.extend_from_slice(plain);
+            self.lexer = SliceLexer::new(rest);
+            match self.lexer.take_next()? {
+                b'"' => break,
+                b'\\' => {
+                    let kind = self.lexer.take_next()?;
+                    let character = self.lexer.escape(kind).ok()?;
+                    self.out.extend(character.encode_utf8(&mut [0; 4]).bytes());
+                }
+                _ => return None,
+            }
+        }
+        self.out.push(END);
+        Some(())
+    }
+
+    fn sequence(&mut self, open: u8, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.out.push(open);
+        if self.lexer.discarded().ws_peek()? != close {
+            item(self)?;
+            while self.lexer.expect(SliceLexer::ws_peek, b',').is_some() {
+                item(self)?;
+            }
+        }
+        self.out.push(close);
+        self.lexer.expect(SliceLexer::ws_peek, close)
+    }
+
+    fn object(&mut self, depth: usize) -> Option<()> {
+        let (start, first_member) = (self.out.len(), self.members.len());
+        self.sequence(b'{', b'}', |writer| writer.member(depth))?;
+        self.sort(start + 1, first_member);
+        self.members.truncate(first_member);
+        if self.out.len() - start > MAX_INLINE {
+            let digest = Sha256::digest(&self.out[start..]);
+            self.out.truncate(start);
+            self.out.push(b'#');
+            self.out.extend_from_slice(&digest);
+        }
+        Some(())
+    }
+
+    fn member(&mut self, depth: usize) -> Option<()> {
+        let start = self.out.len();
+        self.string()?;
+        let name = start..self.out.len();
+        let head = u64::from_be_bytes(std::array::from_fn(|index| *self.out.get(start + 1 + index).unwrap_or(&0)));
+        self.lexer.expect(SliceLexer::ws_peek, b':')?;
+        self.value(depth + 1)?;
+        self.members.push(Member { name, end: self.out.len(), head });
+        Some(())
+    }
+
+    /// Sorts the innermost object's members, which begin at `start`. Same-named ones keep their order.
+    fn sort(&mut self, start: usize, first_member: usize) {
+        let (out, members) = (&mut self.out, &mut self.members[first_member..]);
+        let order = |left: &Member, right: &Member| {
+            left.head.cmp(&right.head).then_with(|| out[left.name.clone()].cmp(&out[right.name.clone()]))
+        };
+        if members.is_sorted_by(|left, right| order(left, right).is_le()) {
+            return;
+        }
+        members.sort_by(order);
+        self.sorted.clear();
+        for member in members {
+            self.sorted.extend_from_slice(&out[member.name.start..member.end]);
+        }
+        out[start..start + self.sorted.len()].copy_from_slice(&self.sorted);
+    }
+}
+
+/// How many bytes of a string stand for themselves.
+fn plain_length(text: &[u8]) -> usize {
+    let is_special = |byte: u8| (byte == b'"') | (byte == b'\\') | (byte < b' ');
+    // Without an early exit, the compiler tests a whole block at once.
+    let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |found, &byte| found | is_special(byte));
+    let skipped = 16 * text.as_chunks().0.iter().take_while(is_plain).count();
+    skipped + text[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()
+}

@@ -1,0 +1,135 @@
+//! Where a record lives: the hash of namespace, scope and key.
+
+use std::fmt;
+use std::str::FromStr;
+
+use uuid::Uuid;
+
+use crate::digest::{Digest, Hasher, Kind};
+
+/// Whose keys these are: the value of the attribute's `scope` for one request.
+///
+/// The three kinds never share keys, even where their text is the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Scope {
+    /// `scope = "global"`.
+    Global,
+    /// `scope = "user"`, with what the builder's [`user`](crate::Builder::user) hook gave.
+    User(String),
+    /// An expression, with the text of each of its values.
+    Parts(Vec<String>),
+}
+
+impl Scope {
+    pub(crate) fn has_empty_part(&self) -> bool {
+        match self {
+            Self::Global => false,
+            Self::User(user) => user.is_empty(),
+            Self::Parts(parts) => parts.iter().any(String::is_empty),
+        }
+    }
+
+    pub(crate) fn hash(&self, hasher: &mut Hasher) {
+        match self {
+            Self::Global => hasher.part(Kind::GlobalScope, ""),
+            Self::User(user) => hasher.part(Kind::UserScope, user),
+            Self::Parts(parts) => hasher.parts(Kind::ScopePart, parts),
+        };
+    }
+}
+
+/// The name of a record or a lock in the store. It prints and parses as 64 hexadecimal digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct StorageKey(Digest);
+
+impl StorageKey {
+    /// The storage key of a key that a client sent in a header.
+    /// `namespace` is empty for a route that sets none.
+    pub fn for_client_key(namespace: &str, scope: &Scope, key: &str) -> Self {
+        Self::scoped(namespace, scope, Kind::ClientKey, &[key])
+    }
+
+    /// The storage key of a route's `key = ..`, from the text of each of its values.
+    pub fn for_derived_key(namespace: &str, scope: &Scope, parts: &[impl AsRef<str>]) -> Self {
+        Self::scoped(namespace, scope, Kind::DerivedKeyPart, parts)
+    }
+
+    fn scoped(namespace: &str, scope: &Scope, kind: Kind, parts: &[impl AsRef<str>]) -> Self {
+        let mut hasher = Hasher::default();
+        scope.hash(hasher.part(Kind::Namespace, namespace));
+        Self(hasher.parts(kind, parts).finish())
+    }
+
+    pub(crate) fn for_lock(parts: &[impl AsRef<str>]) -> Self {
+        Self(Hasher::default().parts(Kind::LockPart, parts).finish())
+    }
+
+    pub(crate) fn random() -> Self {
+        Self(Hasher::default().part(Kind::Bytes, Uuid::new_v4()).finish())
+    }
+
+    /// What [`Attempt::downstream_key`](crate::Attempt::downstream_key) gives under this key.
+    pub fn downstream_key(&self, label: &str) -> Uuid {
+        let digest = Hasher::default().part(Kind::StorageKey, self.0).part(Kind::Label, label).finish();
+        // Shaped as version 4, which is the one that some providers insist on.
+        uuid::Builder::from_random_bytes(std::array::from_fn(|index| digest[index])).into_uuid()
+    }
+
+    /// The key's bytes.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl From<[u8; 32]> for StorageKey {
+    fn from(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+}
+
+impl fmt::Display for StorageKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(const_hex::Buffer::<32>::new().format(&self.0))
+    }
+}
+
+impl fmt::Debug for StorageKey {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+impl FromStr for StorageKey {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        const_hex::decode_to_array(text).map(Self).map_err(|_| "a storage key is 64 hexadecimal digits")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    #[test]
+    fn moving_a_boundary_or_changing_a_kind_changes_the_key() {
+        let user = |name: &str| Scope::User(name.into());
+        let parts = |parts: &[&str]| Scope::Parts(parts.iter().map(ToString::to_string).collect());
+        let keys = [
+            StorageKey::for_client_key("", &user("ab"), "c"),
+            StorageKey::for_client_key("", &user("a"), "bc"),
+            StorageKey::for_client_key("a", &user("b"), "c"),
+            StorageKey::for_client_key("", &parts(&["ab"]), "c"),
+            StorageKey::for_client_key("", &parts(&["a", "b"]), "c"),
+            StorageKey::for_client_key("", &user("global"), "c"),
+            StorageKey::for_client_key("", &Scope::Global, "c"),
+            StorageKey::for_derived_key("", &Scope::Global, &["c"]),
+            StorageKey::for_derived_key("", &parts(&["a"]), &["b", "c"]),
+            StorageKey::for_derived_key("", &parts(&["a", "b"]), &["c"]),
+            StorageKey::for_lock(&["c"]),
+        ];
+        assert_eq!(HashSet::from(keys).len(), keys.len());
+    }
+}

@@ -1,0 +1,62 @@
+//! A route's settings, as the attribute emits them.
+
+use std::time::Duration;
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub ttl: Duration,
+    pub lease: Duration,
+    /// Zero when duplicates are refused at once.
+    pub wait: Duration,
+    pub max_request: usize,
+    pub max_response: usize,
+    pub required: bool,
+    pub rerun: bool,
+    /// In lower case.
+    pub header: &'static str,
+    /// Empty for the namespace that all routes share.
+    pub namespace: &'static str,
+    pub scope: ScopeSource,
+    pub derives_key: bool,
+    pub locks: bool,
+    pub fingerprints_body: bool,
+    /// Whether the handler's first statements evaluate expressions and stop at the gate.
+    pub has_expressions: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScopeSource {
+    User,
+    Global,
+    Expression,
+}
+
+impl Policy {
+    pub const DEFAULT: Self = Self {
+        // Covers a phone that was offline overnight.
+        ttl: DAY,
+        // Renewed every third of it, so it survives a store failover of 20 seconds.
+        lease: Duration::from_secs(30),
+        wait: Duration::ZERO,
+        // What `web::Json` takes by default.
+        max_request: 2 << 20,
+        max_response: 1 << 20,
+        required: false,
+        rerun: false,
+        header: "idempotency-key",
+        namespace: "",
+        // Shared keys would show one caller's answer to another.
+        scope: ScopeSource::User,
+        derives_key: false,
+        locks: false,
+        fingerprints_body: true,
+        has_expressions: false,
+    };
+
+    /// How long an unfinished record lasts: long enough for an operator to look at it.
+    pub(crate) fn retention(&self) -> Duration {
+        self.ttl.max(DAY)
+    }
+}

@@ -1,0 +1,73 @@
+//! The store's own connections, which no handler can use up.
+
+use futures_util::future::BoxFuture;
+use sqlx::pool::PoolConnection;
+use sqlx::{PgConnection, PgPool, Postgres};
+
+use crate::store::{DEADLINE, StoreError};
+
+/// Each is held for one short statement, so a few serve thousands of requests a second.
+const MAX_CONNECTIONS: u32 = 8;
+
+type Statement<A, T> = for<'a> fn(&'a mut PgConnection, &'a A) -> BoxFuture<'a, sqlx::Result<T>>;
+
+pub(super) struct Connections(pub(super) PgPool);
+
+/// A connection whose statement is under way. Dropped, it is closed: back in the pool it would
+/// take up its place until a frozen server answered.
+struct Busy(Option<PoolConnection<Postgres>>);
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        drop(self.0.take().map(PoolConnection::detach));
+    }
+}
+
+impl Connections {
+    /// A second pool with the settings and hooks of the application's.
+    pub(super) fn beside(pool: &PgPool) -> Self {
+        let options = pool.options().clone();
+        let size = options.get_max_connections().min(MAX_CONNECTIONS);
+        // Just under the deadline, so that an operation which was never sent is known as such.
+        let options = options.max_connections(size).min_connections(0).acquire_timeout(DEADLINE * 19 / 20);
+        Self(options.test_before_acquire(false).connect_lazy_with((*pool.connect_options()).clone()))
+    }
+
+    /// Runs a statement, and again on another connection if this one had been closed.
+    pub(super) async fn run<A: Sync + ?Sized, T>(
+        &self,
+        arguments: &A,
+        statement: Statement<A, T>,
+    ) -> Result<T, StoreError> {
+        let mut failures = 0;
+        loop {
+            let connection = self.0.acquire().await.map_err(|error| match failures {
+                0 => StoreError::refused(error),
+                _ => StoreError::uncertain(error),
+            })?;
+            let mut busy = Busy(None);
+            match statement(busy.0.insert(connection), arguments).await {
+                Ok(output) => {
+                    drop(busy.0.take());
+                    return Ok(output);
+                }
+                // After a restart, every idle connection fails once.
+                Err(error) if is_passing(&error) && failures <= MAX_CONNECTIONS => failures += 1,
+                Err(error) if failures == 0 && error.as_database_error().is_some() => {
+                    return Err(StoreError::refused(error));
+                }
+                Err(error) => return Err(StoreError::uncertain(error)),
+            }
+        }
+    }
+}
+
+/// A lost connection, a session that was ended (57P), or a conflict under a stricter isolation (40).
+fn is_passing(error: &sqlx::Error) -> bool {
+    match error {
+        sqlx::Error::Database(error) => {
+            error.code().is_some_and(|code| ["08", "40", "57P"].iter().any(|class| code.starts_with(class)))
+        }
+        other => matches!(other, sqlx::Error::Io(_) | sqlx::Error::Protocol(_)),
+    }
+}

@@ -1,0 +1,133 @@
+//! A worker's way to Redis: a task that sends the operations of each event-loop turn together.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::RwLock;
+use redis::Value;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::time::{Instant, timeout_at};
+
+use super::batch::{Batch, Operation};
+use super::builder::Settings;
+use super::link::Link;
+use crate::store::{DEADLINE, StorageKey, StoreError};
+
+type Reply = Result<Value, StoreError>;
+type Request = ((StorageKey, Operation), oneshot::Sender<Reply>);
+
+/// One lane for each runtime, because a connection is driven by the runtime that opened it.
+#[derive(Default)]
+pub(super) struct Lanes(RwLock<Vec<(runtime::Id, mpsc::UnboundedSender<Request>)>>);
+
+impl Lanes {
+    pub(super) fn send(
+        &self,
+        settings: &Arc<Settings>,
+        key: StorageKey,
+        operation: Operation,
+    ) -> impl Future<Output = Reply> + use<> {
+        let (sender, receiver) = oneshot::channel();
+        self.enqueue(settings, ((key, operation), sender));
+        async { receiver.await.unwrap_or_else(|_| Err(StoreError::uncertain("the Redis connection's task has ended"))) }
+    }
+
+    /// A request that cannot be queued is dropped, which its receiver sees.
+    fn enqueue(&self, settings: &Arc<Settings>, request: Request) {
+        let runtime = Handle::current().id();
+        if let Some((_, lane)) = self.0.read().iter().find(|(id, lane)| *id == runtime && !lane.is_closed()) {
+            let _ = lane.send(request);
+            return;
+        }
+        let (lane, inbox) = mpsc::unbounded_channel();
+        let _ = lane.send(request);
+        tokio::spawn(Lane { settings: Arc::clone(settings), link: Mutex::new(None) }.run(inbox));
+        let mut lanes = self.0.write();
+        lanes.retain(|(id, lane)| *id != runtime && !lane.is_closed());
+        lanes.push((runtime, lane));
+    }
+}
+
+struct Lane {
+    settings: Arc<Settings>,
+    link: Mutex<Option<Arc<Link>>>,
+}
+
+impl Lane {
+    async fn run(self, mut inbox: mpsc::UnboundedReceiver<Request>) {
+        let (batch_size, max_batches) = match self.settings.replicas {
+            // Each key has its own node.
+            _ if self.settings.topology.is_cluster() => (1, 1024),
+            0 => (128, 64),
+            // Waits for replicas take turns on the connection, so fewer and larger batches are faster.
+            _ => (512, 2),
+        };
+        let mut batches = FuturesUnordered::new();
+        let mut requests = Vec::new();
+        loop {
+            tokio::select! {
+                biased;
+                Some(()) = batches.next() => {}
+                1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
+                    let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
+                    let (operations, senders) = wanted.unzip();
+                    batches.push(self.deliver(operations, senders));
+                }
+                else => return,
+            }
+        }
+    }
+
+    async fn deliver(&self, operations: Vec<(StorageKey, Operation)>, senders: Vec<oneshot::Sender<Reply>>) {
+        let Some(&(first_key, _)) = operations.first() else { return };
+        let deadline = Instant::now() + DEADLINE;
+        let mut resent = false;
+        // Sent once more on a new connection, because one that was closed while idle fails only on use.
+        let error = loop {
+            let link = match timeout_at(deadline, self.link()).await {
+                Ok(Ok(link)) => link,
+                Ok(Err(error)) => break error,
+                Err(_) => break StoreError::timed_out(),
+            };
+            let batch = Batch { operations: &operations, settings: &self.settings, has_ifeq: link.has_ifeq };
+            let sent = timeout_at(deadline, link.send(batch.pipeline(), &self.settings, first_key)).await;
+            let error = match sent.unwrap_or_else(|_| Err(StoreError::timed_out())) {
+                Ok(replies) => {
+                    let mut healthy = true;
+                    for (sender, result) in senders.into_iter().zip(batch.results(replies)) {
+                        healthy &= result.is_ok();
+                        let _ = sender.send(result);
+                    }
+                    // A primary that has lost its replicas may have been replaced by one of them.
+                    if !healthy {
+                        self.discard(&link).await;
+                    }
+                    return;
+                }
+                Err(error) => error,
+            };
+            self.discard(&link).await;
+            if std::mem::replace(&mut resent, true) || Instant::now() >= deadline {
+                break error;
+            }
+        };
+        let error = if resent { error.after_resend() } else { error };
+        for sender in senders {
+            let _ = sender.send(Err(error.clone()));
+        }
+    }
+
+    async fn link(&self) -> Result<Arc<Link>, StoreError> {
+        let mut current = self.link.lock().await;
+        match &*current {
+            Some(link) => Ok(Arc::clone(link)),
+            None => Ok(Arc::clone(current.insert(Arc::new(Box::pin(Link::open(&self.settings)).await?)))),
+        }
+    }
+
+    async fn discard(&self, failed: &Arc<Link>) {
+        self.link.lock().await.take_if(|current| Arc::ptr_eq(current, failed));
+    }
+}

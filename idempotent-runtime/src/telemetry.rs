@@ -1,0 +1,41 @@
+//! Events and metrics. Neither ever holds a body, a client's key or a caller's name.
+
+use std::error::Error;
+
+/// Times a request or a store operation. Without the feature `metrics` it reads no clock.
+pub(crate) struct Timer {
+    #[cfg(feature = "metrics")]
+    started: std::time::Instant,
+}
+
+impl Timer {
+    pub(crate) fn start() -> Self {
+        Self {
+            #[cfg(feature = "metrics")]
+            started: std::time::Instant::now(),
+        }
+    }
+
+    /// `route` gives the route's pattern, which unlike its path has few values.
+    pub(crate) fn request(self, outcome: &'static str, route: impl Fn() -> String) {
+        tracing::debug!(route = route(), outcome, "an idempotent request ended");
+        #[cfg(feature = "metrics")]
+        {
+            let labels = [metrics::Label::new("route", route()), metrics::Label::from_static_parts("outcome", outcome)];
+            metrics::counter!("idempotent_requests_total", labels.iter()).increment(1);
+            metrics::histogram!("idempotent_request_duration_seconds", labels.iter()).record(self.started.elapsed());
+        }
+    }
+
+    pub(crate) fn store_operation(self, operation: &'static str, error: Option<&dyn Error>) {
+        if let Some(error) = error {
+            tracing::warn!(operation, %error, "the idempotency store failed");
+        }
+        #[cfg(feature = "metrics")]
+        {
+            let result = if error.is_some() { "error" } else { "ok" };
+            metrics::histogram!("idempotent_store_duration_seconds", "operation" => operation, "result" => result)
+                .record(self.started.elapsed());
+        }
+    }
+}

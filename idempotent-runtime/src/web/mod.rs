@@ -1,0 +1,24 @@
+//! All that knows actix-web. A request's path is `serve::respond`.
+
+mod answer;
+mod attempt;
+mod body;
+#[allow(missing_docs, reason = "public only for generated code")]
+mod call;
+mod capture;
+#[allow(missing_docs, reason = "public only for generated code")]
+mod gate;
+mod idempotency;
+mod identify;
+#[cfg(feature = "utoipa")]
+pub mod openapi;
+mod refusal;
+mod serve;
+mod signal;
+#[cfg(feature = "postgres")]
+mod transaction;
+
+pub use self::attempt::Attempt;
+pub use self::call::{Call, Served, is_extractor};
+pub use self::gate::Gate;
+pub use self::idempotency::{Builder, Idempotency, Resolution};
