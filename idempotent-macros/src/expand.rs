@@ -5,7 +5,7 @@ use std::time::Duration;
 use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream};
 use quote::{ToTokens, quote, quote_spanned};
 use syn::spanned::Spanned;
-use syn::{Expr, GenericParam, parse_quote};
+use syn::{Expr, GenericParam, Generics, ReturnType, parse_quote};
 
 use crate::handler::Handler;
 use crate::policy::{Policy, Scope};
@@ -28,8 +28,7 @@ pub fn protected(policy: &Policy, handler: &Handler) -> TokenStream {
     let name = &signature.ident;
     let call = Ident::new("call", Span::mixed_site());
 
-    let mut generics = signature.generics.clone();
-    generics.type_params_mut().for_each(|parameter| parameter.bounds.push(parse_quote!('static)));
+    let generics = all_static(signature.generics.clone());
     let bounds = &generics.where_clause;
     let parameters = generics.params.iter().filter_map(|parameter| match parameter {
         GenericParam::Type(parameter) => Some(&parameter.ident),
@@ -41,16 +40,39 @@ pub fn protected(policy: &Policy, handler: &Handler) -> TokenStream {
     let constant = constant(policy, !evaluations.is_empty());
     let function = nested_function(policy, handler, &evaluations);
     let checks = extractor_checks(policy, handler);
-    // The one bound that the checks above leave to fail is `Responder`.
-    let serve = quote_spanned!(signature.output.span()=> #call.serve);
+    // rustc blames the method for an argument that is no extractor, and the value for a bad return type.
+    let serve = Ident::new("serve", signature.paren_token.span.join());
+    let output = match &signature.output {
+        ReturnType::Type(_, output) => output.span(),
+        ReturnType::Default => name.span(),
+    };
+    let mut nested = name.clone();
+    nested.set_span(name.span().located_at(output));
+    let nested = quote_spanned!(nested.span()=> #nested::<#(#parameters),*>);
     quote! {
         #(#attributes)*
         #visibility fn #name #generics(#call: #private::Call) -> #private::Served #bounds {
             #function
             #checks
-            #serve(&const { #constant }, #name::<#(#parameters),*>)
+            #call.#serve(&const { #constant }, #nested)
         }
     }
+}
+
+/// actix-web takes only `'static` handlers. Each bound goes beside the user's own, as clippy wants.
+fn all_static(mut generics: Generics) -> Generics {
+    let mut unbounded = Vec::new();
+    for parameter in generics.type_params_mut() {
+        if parameter.bounds.is_empty() {
+            unbounded.push(parameter.ident.clone());
+        } else {
+            parameter.bounds.push(parse_quote!('static));
+        }
+    }
+    for name in unbounded {
+        generics.make_where_clause().predicates.push(parse_quote!(#name: 'static));
+    }
+    generics
 }
 
 fn private(policy: &Policy) -> TokenStream {

@@ -1,6 +1,6 @@
 //! The function under the attribute.
 
-use proc_macro2::{Group, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, FnArg, PatType, Result, ReturnType, Safety, Signature, Type, Visibility};
@@ -30,7 +30,7 @@ impl Handler {
             attributes: input.call(Attribute::parse_outer)?,
             visibility: input.parse()?,
             signature: input.parse()?,
-            body: input.parse()?,
+            body: braces(input)?,
         })
     }
 
@@ -82,6 +82,15 @@ impl Handler {
             ReturnType::Type(_, output) => is_result(output),
             ReturnType::Default => false,
         }
+    }
+}
+
+fn braces(input: ParseStream<'_>) -> Result<Group> {
+    match input.parse()? {
+        TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => Ok(group),
+        // A `$body` of `macro_rules!` comes in invisible brackets.
+        TokenTree::Group(group) if group.delimiter() == Delimiter::None => braces.parse2(group.stream()),
+        other => Err(Error::new(other.span(), "expected a body")),
     }
 }
 

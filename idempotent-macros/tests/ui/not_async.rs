@@ -1,0 +1,8 @@
+use idempotent_runtime::idempotent;
+
+#[idempotent]
+fn pay() -> String {
+    String::new()
+}
+
+fn main() {}

@@ -1,0 +1,10 @@
+use idempotent_runtime::idempotent;
+
+struct Opaque;
+
+#[idempotent(fingerprint = Opaque)]
+async fn pay() -> String {
+    String::new()
+}
+
+fn main() {}
