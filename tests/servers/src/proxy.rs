@@ -1,0 +1,172 @@
+//! A network between a client and a server on this machine, with faults on demand.
+
+use std::sync::{Arc, Mutex};
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
+
+use crate::{free_port, wait_until};
+
+/// What happens to the request that springs a trap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// It never arrives, and the connection closes.
+    LoseRequest,
+    /// It runs, and the connection closes before the reply. The client will resend it.
+    CloseBeforeReply,
+    /// It runs, and the connection stays silent.
+    LoseReply,
+    /// It waits for [`Proxy::deliver_late`], and the connection stays silent.
+    Delay,
+    /// It waits for [`Proxy::deliver_late`], and the connection closes. The client will resend it.
+    DelayAndClose,
+}
+
+#[derive(Default)]
+struct State {
+    /// What a request must contain, how many such requests pass first, and its fault.
+    trap: Option<(Vec<u8>, usize, Fault)>,
+    black_hole: bool,
+    requests: usize,
+    delivered_late: bool,
+}
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    cut: Notify,
+    deliver: Notify,
+    stop: Notify,
+}
+
+pub struct Proxy {
+    pub port: u16,
+    shared: Arc<Shared>,
+}
+
+impl Proxy {
+    pub fn to(server_port: u16) -> Self {
+        let (port, shared) = (free_port(), Arc::<Shared>::default());
+        let listener = std::net::TcpListener::bind(("127.0.0.1", port)).unwrap();
+        listener.set_nonblocking(true).unwrap();
+        let proxy = Self { port, shared: Arc::clone(&shared) };
+        let accept = async move {
+            let listener = TcpListener::from_std(listener).unwrap();
+            loop {
+                tokio::select! {
+                    Ok((client, _)) = listener.accept() => drop(tokio::spawn(relay(client, server_port, Arc::clone(&shared)))),
+                    () = shared.stop.notified() => return,
+                }
+            }
+        };
+        std::thread::spawn(|| {
+            tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(accept)
+        });
+        proxy
+    }
+
+    fn state(&self) -> std::sync::MutexGuard<'_, State> {
+        self.shared.state.lock().unwrap()
+    }
+
+    /// Lets `skip` requests that contain `pattern` pass, and applies `fault` to the next.
+    pub fn trap(&self, pattern: &str, skip: usize, fault: Fault) {
+        self.state().trap = Some((pattern.into(), skip, fault));
+    }
+
+    pub fn has_sprung(&self) -> bool {
+        self.state().trap.is_none()
+    }
+
+    /// Lets a delayed request reach the server, and waits for its reply.
+    pub fn deliver_late(&self) {
+        self.shared.deliver.notify_one();
+        wait_until("the late request has run", || std::mem::take(&mut self.state().delivered_late));
+    }
+
+    /// While on, every connection that sends something falls silent for good.
+    pub fn black_hole(&self, on: bool) {
+        self.state().black_hole = on;
+    }
+
+    pub fn cut_connections(&self) {
+        self.shared.cut.notify_waiters();
+    }
+
+    /// How many writes of clients have passed.
+    pub fn requests(&self) -> usize {
+        self.state().requests
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.shared.stop.notify_one();
+    }
+}
+
+impl State {
+    fn fault_for(&mut self, request: &[u8]) -> Option<Fault> {
+        self.requests += 1;
+        let (_, skip, _) =
+            self.trap.as_mut().filter(|(pattern, ..)| memchr::memmem::find(request, pattern).is_some())?;
+        match skip.checked_sub(1) {
+            Some(fewer) => *skip = fewer,
+            None => return self.trap.take().map(|(.., fault)| fault),
+        }
+        None
+    }
+}
+
+async fn relay(client: TcpStream, server_port: u16, shared: Arc<Shared>) -> std::io::Result<()> {
+    let server = TcpStream::connect(("127.0.0.1", server_port)).await?;
+    client.set_nodelay(true)?;
+    server.set_nodelay(true)?;
+    let ((mut from_client, mut to_client), (mut from_server, mut to_server)) =
+        (client.into_split(), server.into_split());
+    let (fault, request) = tokio::select! {
+        sprung = forward(&mut from_client, &mut to_server, &shared) => sprung?,
+        _ = tokio::io::copy(&mut from_server, &mut to_client) => return Ok(()),
+        () = shared.cut.notified() => return Ok(()),
+    };
+    if fault == Fault::LoseRequest {
+        return Ok(());
+    }
+    if fault == Fault::DelayAndClose {
+        to_client.shutdown().await?;
+    }
+    let is_late = matches!(fault, Fault::Delay | Fault::DelayAndClose);
+    if is_late {
+        shared.deliver.notified().await;
+    }
+    to_server.write_all(&request).await?;
+    from_server.read_u8().await?;
+    shared.state.lock().unwrap().delivered_late |= is_late;
+    if fault == Fault::LoseReply {
+        tokio::io::copy(&mut from_client, &mut tokio::io::sink()).await?;
+    }
+    Ok(())
+}
+
+/// Passes requests on until one springs the trap.
+async fn forward(
+    client: &mut OwnedReadHalf,
+    server: &mut OwnedWriteHalf,
+    shared: &Shared,
+) -> std::io::Result<(Fault, Vec<u8>)> {
+    let mut request = Vec::with_capacity(1 << 16);
+    while client.read_buf(&mut request).await? > 0 {
+        if shared.state.lock().unwrap().black_hole {
+            tokio::io::copy(client, &mut tokio::io::sink()).await?;
+            break;
+        }
+        if let Some(fault) = shared.state.lock().unwrap().fault_for(&request) {
+            return Ok((fault, request));
+        }
+        server.write_all(&request).await?;
+        request.clear();
+    }
+    Err(std::io::ErrorKind::UnexpectedEof.into())
+}

@@ -1,0 +1,28 @@
+//! The end-to-end tests, in one program so that they link once.
+
+#[macro_use]
+mod support;
+
+mod answers;
+mod chaos;
+mod checkout;
+mod cli;
+mod crashes;
+mod expressions;
+mod handlers;
+mod keys;
+mod ledger;
+mod locks;
+mod neighbours;
+mod operator;
+mod overload;
+mod postgres;
+mod redis_faults;
+mod redis_setup;
+mod redis_topologies;
+mod setup;
+mod simulation;
+mod telemetry;
+mod transactions;
+mod transport;
+mod webhooks;

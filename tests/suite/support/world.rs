@@ -1,0 +1,143 @@
+//! A store, the server processes on it, and the journal of their handlers' runs.
+
+use std::fs::File;
+use std::process::Command;
+
+use idempotent_runtime::{Idempotency, PostgresStore, RedisStore};
+use tempfile::TempDir;
+use test_servers::{Postgres, Process, Proxy, Redis, free_port};
+
+use super::{Call, eventually, post};
+
+pub enum Backend {
+    /// In the process, or kept by the test.
+    Other,
+    Redis(Redis),
+    Postgres(Postgres),
+}
+
+pub struct World {
+    pub nodes: Vec<Process>,
+    pub backend: Backend,
+    store: Vec<String>,
+    folder: TempDir,
+}
+
+pub struct Run {
+    pub key: String,
+    pub is_recovery: bool,
+    pub downstream_key: String,
+}
+
+impl World {
+    pub fn new(backend: Backend, store: impl IntoIterator<Item: Into<String>>) -> Self {
+        let store = store.into_iter().map(Into::into).collect();
+        let mut world = Self { nodes: Vec::new(), backend, store, folder: TempDir::new().unwrap() };
+        world.add_node();
+        world
+    }
+
+    pub fn memory() -> Self {
+        Self::new(Backend::Other, ["memory"])
+    }
+
+    pub fn redis() -> Self {
+        Self::on_redis(Redis::start())
+    }
+
+    pub fn on_redis(redis: Redis) -> Self {
+        let url = redis.url();
+        Self::new(Backend::Redis(redis), [url])
+    }
+
+    pub fn postgres() -> Self {
+        let postgres = Postgres::start();
+        let url = postgres.url();
+        Self::new(Backend::Postgres(postgres), [url])
+    }
+
+    /// From now on, the one node reaches the store through a proxy.
+    pub fn behind_proxy(&mut self) -> Proxy {
+        let port = match &self.backend {
+            Backend::Redis(redis) => redis.port(),
+            Backend::Postgres(postgres) => postgres.process.port,
+            Backend::Other => panic!("this store has no port"),
+        };
+        let proxy = Proxy::to(port);
+        self.store[0] = self.store[0].replace(&port.to_string(), &proxy.port.to_string());
+        self.nodes.clear();
+        self.add_node();
+        proxy
+    }
+
+    pub fn add_node(&mut self) {
+        let (mut command, port) = (Command::new(env!("CARGO_BIN_EXE_node")), free_port());
+        let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
+        command.arg(port.to_string()).arg(self.folder.path()).args(&self.store).stderr(log).env("RUST_BACKTRACE", "0");
+        self.nodes.push(Process::listening(command, port));
+    }
+
+    pub fn post(&self, path: &str) -> Call {
+        self.post_to(0, path)
+    }
+
+    pub fn post_to(&self, node: usize, path: &str) -> Call {
+        post(self.nodes[node % self.nodes.len()].port, path)
+    }
+
+    /// Ends the step `hold NAME`.
+    pub fn release(&self, name: &str) {
+        File::create(self.folder.path().join(name)).unwrap();
+    }
+
+    pub fn lines(&self, file: &str) -> Vec<String> {
+        std::fs::read_to_string(self.folder.path().join(file)).unwrap().lines().map(String::from).collect()
+    }
+
+    pub fn journal(&self) -> Vec<Run> {
+        let run = |line: &String| {
+            let mut fields = line.rsplitn(3, ' ');
+            let (downstream_key, is_recovery) = (fields.next()?.into(), fields.next()? == "true");
+            Some(Run { key: fields.next()?.into(), is_recovery, downstream_key })
+        };
+        self.lines("runs").iter().filter_map(run).collect()
+    }
+
+    pub fn runs(&self) -> usize {
+        self.journal().len()
+    }
+
+    pub async fn until_runs(&self, runs: usize) {
+        eventually("the handler has started", async || self.runs() >= runs).await;
+    }
+
+    pub fn redis_server(&mut self) -> &mut Redis {
+        let Backend::Redis(redis) = &mut self.backend else { panic!("the store is not Redis") };
+        redis
+    }
+
+    pub fn database(&mut self) -> &mut Postgres {
+        let Backend::Postgres(postgres) = &mut self.backend else { panic!("the store is not PostgreSQL") };
+        postgres
+    }
+
+    pub fn url(&self) -> &str {
+        &self.store[0]
+    }
+
+    /// The store, as an operator's program opens it.
+    pub async fn operator(&self) -> Idempotency {
+        match self.backend {
+            Backend::Postgres(_) => Idempotency::builder(PostgresStore::connect(self.url()).await.unwrap()).build(),
+            _ => Idempotency::builder(RedisStore::connect(self.url()).await.unwrap()).build(),
+        }
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.lines("log").iter().rev().take(20).rev().for_each(|line| eprintln!("{line}"));
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! Spans, events and metrics.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use actix_web::test::{TestRequest, call_service, init_service};
+use actix_web::web::{Bytes, Path, post};
+use actix_web::{App, HttpResponse};
+use idempotent_runtime::{Attempt, idempotent};
+use metrics_util::debugging::{DebugValue, DebuggingRecorder};
+use tracing::Instrument;
+
+use crate::support::{in_memory, sleep};
+
+tokio::task_local!(static TENANT: u8);
+
+#[idempotent]
+async fn order(id: Path<u16>, body: Bytes, attempt: Attempt) -> HttpResponse {
+    attempt.effect_started();
+    sleep(20).await;
+    tracing::info!(tenant = TENANT.try_get().ok(), "charged");
+    HttpResponse::build(id.into_inner().try_into().unwrap()).body(body)
+}
+
+fn request(status: u16, key: Option<&str>) -> TestRequest {
+    let request = TestRequest::post()
+        .uri(&format!("/orders/{status}"))
+        .insert_header(("x-user", "secret user"))
+        .set_payload("secret body");
+    key.into_iter().fold(request, |request, key| request.insert_header(("idempotency-key", key)))
+}
+
+#[actix_web::test]
+async fn requests_are_counted_by_route_pattern_and_outcome() {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let app = init_service(App::new().app_data(in_memory().build()).route("/orders/{id}", post().to(order))).await;
+    for (status, key) in [
+        (200, None),
+        (201, None),
+        (200, Some("a")),
+        (200, Some("a")),
+        (201, Some("a")),
+        (500, Some("b")),
+        (500, Some("b")),
+    ] {
+        call_service(&app, request(status, key).to_request()).await;
+    }
+    let (mut counts, mut timings) = (Vec::new(), 0);
+    for (key, .., value) in recorder.snapshotter().snapshot().into_vec() {
+        let labels: Vec<&str> = key.key().labels().map(|label| label.value()).collect();
+        match (key.key().name(), value) {
+            ("idempotent_requests_total", DebugValue::Counter(count)) => {
+                counts.push(format!("{} {count}", labels.join(" ")))
+            }
+            ("idempotent_request_duration_seconds", DebugValue::Histogram(samples)) => timings += samples.len(),
+            (name, _) => assert_eq!(name, "idempotent_store_duration_seconds"),
+        }
+    }
+    counts.sort();
+    let expected = ["key_reused 1", "no_key 2", "outcome_unknown 1", "replayed 1", "stored 1", "unknown 1"];
+    assert_eq!((counts, timings), (expected.map(|count| format!("/orders/{{id}} {count}")).into(), 7));
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[actix_web::test]
+async fn the_span_follows_a_dropped_request_and_no_secret_is_logged() {
+    let log = Log::default();
+    let writer = log.clone();
+    // While only one subscriber exists, a test on another thread could switch a call site off for all.
+    let _second = tracing::Dispatch::new(tracing_subscriber::registry());
+    let subscriber = tracing_subscriber::fmt()
+        .with_max_level(tracing::Level::TRACE)
+        .with_ansi(false)
+        .with_writer(move || writer.clone());
+    let _logging = tracing::subscriber::set_default(subscriber.finish());
+    let idempotency = in_memory().build();
+    let app = init_service(App::new().app_data(idempotency.clone()).route("/orders/{id}", post().to(order))).await;
+
+    TENANT.scope(7, call_service(&app, request(200, Some("secret key")).to_request())).await;
+    let dropped =
+        call_service(&app, request(500, Some("secret key 2")).to_request()).instrument(tracing::info_span!("outer"));
+    assert!(tokio::time::timeout(Duration::ZERO, dropped).await.is_err());
+    idempotency.drain().await;
+
+    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let has = |parts: &[&str]| log.lines().any(|line| parts.iter().all(|part| line.contains(part)));
+    assert!(has(&["charged tenant=7"]) && has(&["outer:idempotent{storage_key=", "charged"]), "{log}");
+    assert!(has(&["ERROR", "unknown outcome"]) && has(&["/orders/{id}", "stored"]) && !log.contains("secret"), "{log}");
+}
