@@ -7,6 +7,7 @@ use sqlx::PgConnection;
 use crate::store::{Entry, Inserted, StorageKey, Swap, millis};
 
 const INSERT: &str = include_str!("insert.sql");
+const UPSERT: &str = include_str!("upsert.sql");
 
 const READ: &str = "
     SELECT value, ceil(extract(epoch FROM expires_at - statement_timestamp()) * 1000)::int8
@@ -24,14 +25,6 @@ const UPDATE: &str = concat!(
     "UPDATE idempotency_records AS record
      SET value = $4, expires_at = statement_timestamp() + $5 * interval '1 millisecond'
      WHERE key = $1 AND ",
-    matching!()
-);
-
-const UPSERT: &str = concat!(
-    "INSERT INTO idempotency_records AS record (key, value, expires_at)
-     VALUES ($1, $4, statement_timestamp() + $5 * interval '1 millisecond')
-     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
-     WHERE record.expires_at <= statement_timestamp() OR ",
     matching!()
 );
 

@@ -1,0 +1,205 @@
+//! Measuring cases side by side, in interleaved rounds, and checking what they answer.
+
+use std::cell::Cell;
+use std::fs::DirEntry;
+use std::rc::Rc;
+use std::time::Duration;
+
+use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::unistd::Pid;
+use test_servers::{Process, Redis};
+
+use crate::load::{self, Connection};
+
+const POOL: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Traffic {
+    First,
+    NoKey,
+    Replay,
+    /// Answered keys with another amount.
+    Reused,
+    /// Keys whose handlers are running on the server at this port.
+    Running(u16),
+}
+
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    pub name: &'a str,
+    pub server: &'a Process,
+    pub path: &'static str,
+    pub traffic: Traffic,
+    pub connections: usize,
+    /// Its CPU time counts, and it is emptied before each round.
+    pub redis: Option<&'a Redis>,
+    pub keeps_keys: bool,
+    /// Whether server and Redis share core 0, so that the load on core 1 takes nothing from them.
+    pub pinned: bool,
+}
+
+/// Medians over the rounds. Times are in microseconds.
+#[derive(Clone, Copy)]
+pub struct Figures {
+    pub rate: f64,
+    pub server_cpu: f64,
+    pub redis_cpu: f64,
+    pub latency: f64,
+}
+
+impl Figures {
+    pub fn added_cpu(&self, bare: &Self) -> f64 {
+        self.server_cpu + self.redis_cpu - bare.server_cpu
+    }
+}
+
+pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    let mut values: Vec<f64> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values[values.len() / 2]
+}
+
+fn threads(process: &Process) -> impl Iterator<Item = DirEntry> + use<> {
+    std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten()
+}
+
+/// Thread 0 is this one.
+fn pin(thread: i32, core: usize) {
+    let mut set = CpuSet::new();
+    set.set(core).unwrap();
+    // The thread may have ended.
+    let _ = sched_setaffinity(Pid::from_raw(thread), &set);
+}
+
+fn cpu_micros(process: &Process) -> f64 {
+    let statistics = threads(process).filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
+}
+
+pub async fn runs(server: &Process) -> u64 {
+    let mut connection = Connection::open(server.port).await;
+    connection.exchange(b"POST /runs HTTP/1.1\r\nhost: bench\r\ncontent-length: 0\r\n\r\n").await.unwrap();
+    str::from_utf8(connection.body()).unwrap().parse().unwrap()
+}
+
+pub fn order(path: &str, id: u64, amount: u16) -> Vec<u8> {
+    let mut request = Vec::new();
+    load::request(&mut request, path, id, true, amount, None);
+    request
+}
+
+impl<'a> Case<'a> {
+    pub fn new(name: &'a str, server: &'a Process, redis: Option<&'a Redis>) -> Self {
+        Self { name, server, path: "/pay", traffic: Traffic::First, connections: 64, redis, keeps_keys: false, pinned: std::env::var("UNPINNED").is_err() }
+    }
+
+    pub fn unpinned(self) -> Self {
+        Self { pinned: false, ..self }
+    }
+
+    /// Requests whose keys the store has seen.
+    async fn pool(&self) -> Vec<Vec<u8>> {
+        let mut pool = Vec::new();
+        let mut connection = Connection::open(self.server.port).await;
+        if let Traffic::Running(port) = self.traffic {
+            // Fewer, because each holds a connection and counts as in flight.
+            for _ in 0..500 {
+                pool.push(order(self.path, fastrand::u64(..), 4200));
+                let mut holder = Connection::open(port).await;
+                holder.send(pool.last().unwrap()).await.unwrap();
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+            return pool;
+        }
+        for id in std::iter::repeat_with(|| fastrand::u64(..)).take(POOL) {
+            assert_eq!(connection.exchange(&order(self.path, id, 4200)).await.unwrap(), 201);
+            assert_eq!(connection.body().len(), 300);
+            let mut retry =
+                String::from_utf8(order(self.path, id, if self.traffic == Traffic::Reused { 4300 } else { 4200 }))
+                    .unwrap();
+            if let Some(cookie) = connection.header("set-cookie: ") {
+                retry = retry.replacen("\r\n", &format!("\r\ncookie: {cookie}\r\n"), 1);
+            }
+            pool.push(retry.into());
+        }
+        pool
+    }
+
+    pub async fn round(&self, duration: Duration) -> Figures {
+        self.redis.filter(|_| !self.keeps_keys).inspect(|redis| redis.run("FLUSHALL"));
+        let (path, traffic) = (self.path, self.traffic);
+        let runs_each = matches!(traffic, Traffic::First | Traffic::NoKey);
+        let next: Rc<dyn Fn(&mut Vec<u8>)> = if runs_each {
+            Rc::new(move |out| load::request(out, path, fastrand::u64(..), traffic == Traffic::First, 4200, None))
+        } else {
+            let (pool, position) = (self.pool().await, Cell::new(0));
+            Rc::new(move |out| out.extend_from_slice(&pool[position.replace(position.get() + 1) % pool.len()]))
+        };
+
+        let everywhere = sched_getaffinity(Pid::from_raw(0)).unwrap();
+        if self.pinned {
+            let processes = [self.server].into_iter().chain(self.redis.map(|redis| &redis.process));
+            processes.flat_map(threads).for_each(|thread| pin(thread.file_name().to_str().unwrap().parse().unwrap(), 0));
+            pin(0, 1);
+        }
+        let cpu = || (cpu_micros(self.server), self.redis.map_or(0.0, |redis| cpu_micros(&redis.process)));
+        let (runs_before, before) = (runs(self.server).await, cpu());
+        let tally = load::run(self.server.port, self.connections, duration, next).await;
+        let (after, count) = (cpu(), tally.latencies.len() as u64);
+        sched_setaffinity(Pid::from_raw(0), &everywhere).unwrap();
+
+        let status = match traffic {
+            Traffic::Reused => 422,
+            Traffic::Running(_) => 409,
+            _ => 201,
+        };
+        assert_eq!(tally.statuses, [(status, count)].into(), "{}", self.name);
+        assert_eq!(runs(self.server).await - runs_before, if runs_each { count } else { 0 }, "{}", self.name);
+        Figures {
+            rate: count as f64 / tally.elapsed.as_secs_f64(),
+            server_cpu: (after.0 - before.0) / count as f64,
+            redis_cpu: (after.1 - before.1) / count as f64,
+            latency: 1e6 * median(tally.latencies),
+        }
+    }
+}
+
+/// Prints a table in which the first case is the base. `ROUNDS` changes how many are run.
+pub async fn compare<const N: usize>(title: &str, cases: [Case<'_>; N]) -> [Figures; N] {
+    let mut rounds = [(); N].map(|()| Vec::new());
+    // The first round only warms up.
+    for round in 0..=std::env::var("ROUNDS").map_or(7, |rounds| rounds.parse().unwrap()) {
+        for (case, figures) in cases.iter().zip(&mut rounds) {
+            let measured = case.round(Duration::from_millis(if round == 0 { 200 } else { 1000 })).await;
+            figures.extend((round > 0).then_some(measured));
+        }
+    }
+    let figures = rounds.each_ref().map(|rounds| {
+        let of = |field: fn(&Figures) -> f64| median(rounds.iter().map(field));
+        Figures {
+            rate: of(|it| it.rate),
+            server_cpu: of(|it| it.server_cpu),
+            redis_cpu: of(|it| it.redis_cpu),
+            latency: of(|it| it.latency),
+        }
+    });
+    println!(
+        "\n| {title} | requests/s | range | of first row | server µs | Redis µs | added µs | latency µs |\n|---|---|---|---|---|---|---|---|"
+    );
+    for ((case, it), rounds) in cases.iter().zip(&figures).zip(&rounds) {
+        let extreme = |pick| rounds.iter().map(|round| round.rate / 1e3).reduce(pick).unwrap();
+        println!(
+            "| {} | {:.0} | {:.1}k to {:.1}k | {:.2} | {:.1} | {:.1} | {:.1} | {:.0} |",
+            case.name,
+            it.rate,
+            extreme(f64::min as fn(f64, f64) -> f64),
+            extreme(f64::max),
+            it.rate / figures[0].rate,
+            it.server_cpu,
+            it.redis_cpu,
+            it.added_cpu(&figures[0]),
+            it.latency
+        );
+    }
+    figures
+}

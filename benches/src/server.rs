@@ -1,0 +1,129 @@
+//! The server process: one handler, bare or behind one contender.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use actix_web::web::{self, Bytes, Json, PayloadConfig, ServiceConfig};
+use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
+use idempotent_runtime::{Idempotency, MemoryStore, PostgresStore, RedisStore, idempotent};
+use serde::{Deserialize, Serialize};
+use test_servers::{Process, free_port};
+
+use crate::peers;
+
+static RUNS: AtomicU64 = AtomicU64::new(0);
+
+#[derive(Deserialize, Serialize)]
+pub struct Order {
+    order: String,
+    amount: u64,
+    currency: String,
+    customer: String,
+    capture: bool,
+    description: String,
+}
+
+#[derive(Serialize)]
+pub struct Receipt {
+    id: u64,
+    status: &'static str,
+    receipt_url: &'static str,
+    #[serde(flatten)]
+    order: Order,
+}
+
+/// The handler that every contender runs: 200 bytes in, 300 out.
+pub fn charge(order: Order) -> Receipt {
+    let id = 1_000_000_000 + RUNS.fetch_add(1, Ordering::Relaxed);
+    Receipt { id, status: "succeeded", receipt_url: "https://pay.example/receipts/0123456789abcdefg", order }
+}
+
+pub fn user(request: &HttpRequest) -> Option<String> {
+    request.headers().get("x-user")?.to_str().ok().map(String::from)
+}
+
+pub async fn bare(order: Json<Order>) -> HttpResponse {
+    HttpResponse::Created().json(charge(order.0))
+}
+
+#[idempotent(ttl = "24h", scope = "user")]
+async fn ours(order: Json<Order>) -> HttpResponse {
+    bare(order).await
+}
+
+#[idempotent(lock = ("order", order.order))]
+async fn locked(order: Json<Order>) -> HttpResponse {
+    bare(order).await
+}
+
+#[idempotent(key = order.order, scope = "user", namespace = "orders")]
+async fn derived(order: Json<Order>) -> HttpResponse {
+    bare(order).await
+}
+
+#[idempotent(lease = "1h")]
+async fn endless(_order: Json<Order>) -> HttpResponse {
+    std::future::pending().await
+}
+
+#[idempotent(wait = "5s")]
+async fn slow(order: Json<Order>) -> HttpResponse {
+    tokio::time::sleep(Duration::from_millis(fastrand::u64(100..150))).await;
+    bare(order).await
+}
+
+#[idempotent(ttl = "1s")]
+async fn echo(body: Bytes) -> HttpResponse {
+    RUNS.fetch_add(1, Ordering::Relaxed);
+    HttpResponse::Created().body(body.to_vec())
+}
+
+fn routes(app: &mut ServiceConfig) {
+    app.app_data(PayloadConfig::new(2 << 20))
+        .route("/pay", web::post().to(ours))
+        .route("/locked", web::post().to(locked));
+    app.route("/derived", web::post().to(derived)).route("/endless", web::post().to(endless));
+    app.route("/slow", web::post().to(slow)).route("/echo", web::post().to(echo));
+}
+
+/// Arguments: port, workers, contender, store.
+pub async fn serve(arguments: &[String]) {
+    let [port, workers, contender, store @ ..] = arguments else { panic!("too few arguments") };
+    let builder = match (contender.as_str(), store) {
+        ("redis", [url]) => Idempotency::builder(RedisStore::connect(url).await.unwrap()),
+        ("sentinel", urls) => {
+            Idempotency::builder(RedisStore::sentinel(urls, "redis://payments").connect().await.unwrap())
+        }
+        ("cluster", urls) => Idempotency::builder(RedisStore::cluster(urls).connect().await.unwrap()),
+        ("postgres", [url]) => Idempotency::builder(PostgresStore::connect(url).await.unwrap()),
+        _ => Idempotency::builder(MemoryStore::with_capacity(8 << 30)),
+    };
+    let (idempotency, contender, url) =
+        (builder.user(user).build(), contender.clone(), store.first().cloned().unwrap_or_default());
+    let app = move || {
+        let app = match contender.as_str() {
+            "bare" => App::new().route("/pay", web::post().to(bare)),
+            "idempotent" | "actix-idempotent" | "textbook" => {
+                App::new().configure(|app| peers::configure(app, &contender, &url))
+            }
+            _ => App::new().app_data(idempotency.clone()).configure(routes),
+        };
+        app.route("/runs", web::post().to(async || RUNS.load(Ordering::Relaxed).to_string()))
+    };
+    let server = HttpServer::new(app)
+        .workers(workers.parse().unwrap())
+        .keep_alive(Duration::from_secs(60))
+        .client_request_timeout(Duration::ZERO);
+    server.bind(format!("127.0.0.1:{port}")).unwrap().run().await.unwrap();
+}
+
+pub fn start(contender: &str, store: &[String]) -> Process {
+    start_with_workers(1, contender, store)
+}
+
+pub fn start_with_workers(workers: usize, contender: &str, store: &[String]) -> Process {
+    let (mut command, port) = (Command::new(std::env::current_exe().unwrap()), free_port());
+    command.args(["serve", &port.to_string(), &workers.to_string(), contender]).args(store);
+    Process::listening(command, port)
+}

@@ -1,0 +1,88 @@
+//! The comparisons.
+
+use std::time::Duration;
+
+use test_servers::{Cluster, Redis, Sentinel};
+
+use crate::case::{Case, Traffic, compare};
+use crate::server::{start, start_with_workers};
+
+pub async fn peers() {
+    let (bare, redis) = (start("bare", &[]), Redis::start());
+    println!("\nRedis {}", redis.info::<String>("redis_version").unwrap());
+    let [ours, peer, sessions, textbook] =
+        ["redis", "idempotent", "actix-idempotent", "textbook"].map(|contender| start(contender, &[redis.url()]));
+    let cases = |traffic, connections| {
+        let on_redis = |name, server| Case { traffic, connections, ..Case::new(name, server, Some(&redis)) };
+        let bare = Case { connections, ..Case::new("bare handler", &bare, None) };
+        [
+            bare,
+            on_redis("#[idempotent]", &ours),
+            on_redis("idempotent", &peer),
+            on_redis("actix-idempotent", &sessions),
+            on_redis("textbook", &textbook),
+        ]
+    };
+    for (title, traffic, connections) in [
+        ("First request", Traffic::First, 64),
+        ("Replay", Traffic::Replay, 64),
+        ("First request, one connection", Traffic::First, 1),
+    ] {
+        let [bare, ours, peer, ..] = compare(title, cases(traffic, connections)).await;
+        let (rate, cpu, latency) =
+            (ours.rate / peer.rate, ours.added_cpu(&bare) / peer.added_cpu(&bare), ours.latency / peer.latency);
+        println!("\nAgainst `idempotent`: throughput {rate:.2}, added CPU {cpu:.2}, latency {latency:.2}");
+    }
+}
+
+pub async fn paths() {
+    let (bare, redis) = (start("bare", &[]), Redis::start());
+    let [ours, other] = [(); 2].map(|()| start("redis", &[redis.url()]));
+    let case = |name, path, traffic| Case { path, traffic, ..Case::new(name, &ours, Some(&redis)) };
+    let cases = [
+        Case { traffic: Traffic::NoKey, ..Case::new("bare handler", &bare, None) },
+        case("no key", "/pay", Traffic::NoKey),
+        case("first request", "/pay", Traffic::First),
+        case("first request, derived key", "/derived", Traffic::First),
+        case("first request, lock", "/locked", Traffic::First),
+        case("replay", "/pay", Traffic::Replay),
+        case("422", "/pay", Traffic::Reused),
+        case("409, running in this process", "/endless", Traffic::Running(ours.port)),
+        case("409, running in another", "/endless", Traffic::Running(other.port)),
+    ];
+    compare("On Redis", cases).await;
+}
+
+pub async fn memory() {
+    for workers in [1, 2] {
+        let [bare, ours] = ["bare", "memory"].map(|contender| start_with_workers(workers, contender, &[]));
+        let first = Case::new("first request", &ours, None);
+        let cases =
+            [Case::new("bare handler", &bare, None), first, Case { name: "replay", traffic: Traffic::Replay, ..first }];
+        compare(&format!("MemoryStore, {workers} worker(s)"), cases.map(|case| Case { pinned: workers == 1, ..case })).await;
+    }
+}
+
+pub async fn scale() {
+    let (empty, full) = (Redis::start(), Redis::start());
+    let [on_empty, on_full] = [&empty, &full].map(|redis| start("redis", &[redis.url()]));
+    let filled = Case { keeps_keys: true, ..Case::new("a million stored keys and more", &on_full, Some(&full)) };
+    while full.run::<u64>("DBSIZE") < 1_000_000 {
+        filled.round(Duration::from_secs(1)).await;
+    }
+    let base = Case::new("64 connections, empty", &on_empty, Some(&empty));
+    compare("First request", [base, Case { name: "1,000 connections", connections: 1000, ..base }, filled]).await;
+}
+
+pub async fn topologies() {
+    let (bare, redis, group, cluster) = (start("bare", &[]), Redis::start(), Sentinel::start(), Cluster::start());
+    let servers = [start("redis", &[redis.url()]), start("sentinel", &group.urls()), start("cluster", &cluster.urls())];
+    for (title, traffic) in [("First request", Traffic::First), ("Replay", Traffic::Replay)] {
+        let case = |name, index: usize| Case { traffic, ..Case::new(name, &servers[index], None) };
+        compare(
+            title,
+            [Case::new("bare handler", &bare, None), case("one Redis", 0), case("Sentinel", 1), case("Cluster", 2)],
+        )
+        .await;
+    }
+}
