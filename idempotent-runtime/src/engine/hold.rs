@@ -1,10 +1,13 @@
 //! What a running handler holds: its claim and its lock, renewed until it ends.
 
 use std::convert::Infallible;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
 
 use bytes::Bytes;
-use futures_util::future::join;
+use futures_util::FutureExt;
+use futures_util::future::{Either, join, select};
 
 use super::Engine;
 use super::claim::{Claim, Lease};
@@ -19,7 +22,7 @@ pub(crate) struct Hold<'e> {
     engine: &'e Arc<Engine>,
     policy: &'static Policy,
     claim: Option<Claim>,
-    lock: Option<Lease>,
+    lock: Option<Box<Lease>>,
 }
 
 /// What the key becomes.
@@ -47,7 +50,7 @@ impl<'e> Hold<'e> {
     pub(super) async fn with_lock(mut self, key: StorageKey) -> Result<Self, Refusal> {
         let entry = Entry { value: Record::Lock { token: Token::random() }.encode(), life: self.policy.lease };
         let inserted = self.engine.store.insert(key, entry.value.clone(), entry.life).await;
-        let lock = Lease { key, entry };
+        let lock = Box::new(Lease { key, entry });
         match inserted {
             Ok(Inserted::Found { value, .. }) if value != lock.entry.value => {
                 self.end(Ending::Freed).await;
@@ -60,8 +63,7 @@ impl<'e> Hold<'e> {
             Err(error) => {
                 // The store has just failed, so the client is not kept waiting for it again.
                 self.lock = error.may_have_written().then_some(lock);
-                let writes = self.writes(Ending::Freed).into_iter().flatten();
-                self.engine.settle_in_background(writes.collect());
+                self.engine.settle_in_background(self.writes(Ending::Freed));
                 Err(Refusal::Unavailable)
             }
         }
@@ -82,13 +84,15 @@ impl<'e> Hold<'e> {
     }
 
     /// Runs `work`, renewing the key and the lock meanwhile.
-    pub(crate) async fn renew_during<T>(&self, work: impl Future<Output = T>) -> T {
+    pub(crate) async fn renew_during<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
+        if let Poll::Ready(output) = poll_fn(|context| Poll::Ready(work.poll_unpin(context))).await {
+            return output;
+        }
         let claim = self.claim.as_ref().map(|claim| &claim.lease);
-        let renewals = async { Box::pin(join(self.renew(claim), self.renew(self.lock.as_ref()))).await };
-        tokio::select! {
-            biased;
-            output = work => output,
-            (never, _) = renewals => match never {},
+        let renewals = Box::pin(join(self.renew(claim), self.renew(self.lock.as_deref())));
+        match select(work, renewals).await {
+            Either::Left((output, _)) => output,
+            Either::Right(((never, _), _)) => match never {},
         }
     }
 
@@ -111,28 +115,29 @@ impl<'e> Hold<'e> {
     }
 
     /// Records the end, then drops the lock. If the store fails, both go on in the background.
-    pub(crate) async fn end(self, ending: Ending) {
-        self.engine.settle(self.writes(ending)).await;
+    pub(crate) fn end(&self, ending: Ending) -> impl Future<Output = ()> {
+        self.engine.settle(self.writes(ending))
     }
 
     /// Has `commit` record the end inside the handler's transaction, fenced on this attempt's
     /// pending record. It says whether the fence held.
     #[cfg(feature = "postgres")]
     pub(crate) async fn commit<F>(
-        self,
+        &self,
         ending: Ending,
         commit: impl FnOnce(Option<(StorageKey, Swap)>) -> F,
     ) -> Result<(), Refusal>
     where
         F: Future<Output = Result<bool, crate::store::StoreError>>,
     {
-        let [record, unlock] = self.writes(ending);
+        let mut writes = self.writes(ending);
+        let record = self.has_key().then(|| writes.remove(0));
         let key = record.as_ref().map(|write| write.key);
         // A vanished record fails the fence: it may have been taken over and have expired since.
         let fence = record.map(|Write { key, swap }| (key, Swap { or_absent: false, ..swap }));
         if let Ok(true) = super::timed::timed("commit", commit(fence)).await {
             key.inspect(|key| self.engine.waiting.wake(*key));
-            self.engine.settle([None, unlock]).await;
+            self.engine.settle(writes).await;
             return Ok(());
         }
         // Changes nothing if the commit did land. If not, the handler has still reported a
@@ -141,9 +146,10 @@ impl<'e> Hold<'e> {
         Err(Refusal::Unavailable)
     }
 
-    fn writes(&self, ending: Ending) -> [Option<Write>; 2] {
+    /// The key's record first, and then the lock.
+    fn writes(&self, ending: Ending) -> Vec<Write> {
         let unlock = self.lock.as_ref().map(|lock| Write { key: lock.key, swap: lock.replace_with(None) });
-        [self.claim.as_ref().map(|claim| self.record(claim, ending)), unlock]
+        self.claim.as_ref().map(|claim| self.record(claim, ending)).into_iter().chain(unlock).collect()
     }
 
     fn record(&self, claim: &Claim, ending: Ending) -> Write {

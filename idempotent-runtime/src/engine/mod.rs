@@ -9,10 +9,10 @@ mod settle;
 mod timed;
 mod waiting;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout_at};
 

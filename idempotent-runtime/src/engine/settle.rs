@@ -21,11 +21,10 @@ pub(super) struct Write {
 
 impl Engine {
     /// Makes the writes in order. From the first that fails, they move to the background.
-    pub(super) async fn settle(self: &Arc<Self>, writes: [Option<Write>; 2]) {
-        let mut writes = writes.into_iter().flatten();
-        while let Some(write) = writes.next() {
-            if self.write(&write).await.is_err() {
-                return self.settle_in_background([write].into_iter().chain(writes).collect());
+    pub(super) async fn settle(self: &Arc<Self>, mut writes: Vec<Write>) {
+        for index in 0..writes.len() {
+            if self.write(&writes[index]).await.is_err() {
+                return self.settle_in_background(writes.split_off(index));
             }
         }
     }

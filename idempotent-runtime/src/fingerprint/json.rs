@@ -20,9 +20,8 @@ pub(super) fn canonical(text: &[u8]) -> Option<Vec<u8>> {
     str::from_utf8(text).ok()?;
     let mut writer = Writer {
         lexer: SliceLexer::new(text),
-        out: Vec::with_capacity(text.len() + 1),
-        members: Vec::new(),
-        sorted: Vec::new(),
+        out: Vec::with_capacity(2 * text.len()),
+        members: Vec::with_capacity(16),
     };
     writer.value(0)?;
     writer.lexer.ws_peek().is_none().then_some(writer.out)
@@ -33,7 +32,6 @@ struct Writer<'a> {
     out: Vec<u8>,
     /// The members of all objects that are still open, innermost last.
     members: Vec<Member>,
-    sorted: Vec<u8>,
 }
 
 /// Positions in `out`.
@@ -133,11 +131,12 @@ impl Writer<'_> {
             return;
         }
         members.sort_by(order);
-        self.sorted.clear();
+        let end = out.len();
         for member in members {
-            self.sorted.extend_from_slice(&out[member.name.start..member.end]);
+            out.extend_from_within(member.name.start..member.end);
         }
-        out[start..start + self.sorted.len()].copy_from_slice(&self.sorted);
+        out.copy_within(end.., start);
+        out.truncate(end);
     }
 }
 

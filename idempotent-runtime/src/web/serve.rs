@@ -1,6 +1,7 @@
 //! One request, from its key to its answer.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 
 use actix_web::dev::Payload;
 use actix_web::{HttpRequest, HttpResponse};
@@ -9,7 +10,7 @@ use futures_util::FutureExt;
 
 use super::attempt::Attempt;
 use super::capture::capture;
-use super::gate::{self, Handler};
+use super::gate::{self, Handler, Run};
 use super::idempotency::Idempotency;
 use super::{answer, body, identify, refusal};
 use crate::engine::{self, Ending, Hold, Needs, Outcome, Start};
@@ -78,8 +79,10 @@ async fn respond(
 
     // 5. Run the handler.
     attempt.set_recovery(hold.is_recovery());
-    let work = AssertUnwindSafe(async { conclude(run.await, idempotency, policy, attempt, &hold).await });
-    let (response, ending) = hold.renew_during(work.catch_unwind()).await.unwrap_or_else(|_| panicked());
+    let (response, ending) = {
+        let work = AssertUnwindSafe(conclude(run, idempotency, policy, attempt, &hold)).catch_unwind();
+        hold.renew_during(pin!(work)).await.unwrap_or_else(|_| panicked())
+    };
 
     // 6. Record the answer, drop the lock, send the answer.
     let outcome = match &ending {
@@ -94,21 +97,22 @@ async fn respond(
     };
     #[cfg(feature = "postgres")]
     if let Some(transaction) = attempt.take_transaction() {
-        Box::pin(transaction.end(hold, ending, response.status(), attempt.effect())).await?;
+        Box::pin(transaction.end(&hold, ending, response.status(), attempt.effect())).await?;
         return Ok((response, outcome));
     }
     hold.end(ending).await;
     Ok((response, outcome))
 }
 
-/// What the handler's answer does to the key.
+/// Runs the handler's body, and works out what its answer does to the key.
 async fn conclude(
-    response: HttpResponse,
+    run: Run,
     idempotency: &Idempotency,
     policy: &Policy,
     attempt: &Attempt,
     hold: &Hold<'_>,
 ) -> (HttpResponse, Ending) {
+    let response = run.await;
     if !hold.has_key() {
         return (response, Ending::Freed);
     }

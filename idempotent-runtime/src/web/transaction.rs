@@ -97,7 +97,7 @@ pub(super) struct Unfinished(Arc<SharedTransaction>);
 impl Unfinished {
     pub(super) async fn end(
         self,
-        hold: Hold<'_>,
+        hold: &Hold<'_>,
         ending: Ending,
         status: StatusCode,
         effect: Effect,
@@ -107,7 +107,7 @@ impl Unfinished {
         if is_success && is_recorded {
             return hold.commit(ending, |fence| self.0.commit(fence)).await;
         }
-        hold.renew_during(self.0.roll_back()).await;
+        hold.renew_during(std::pin::pin!(self.0.roll_back())).await;
         hold.end(ending).await;
         // The `classify` hook kept a success from being stored, so its writes are gone.
         if is_success { Err(Refusal::Unavailable) } else { Ok(()) }

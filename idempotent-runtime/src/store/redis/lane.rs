@@ -1,6 +1,7 @@
-//! A worker's way to Redis: a task that sends the operations of each event-loop turn together.
+//! A worker's way to Redis: a task that sends simultaneous operations together.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
@@ -14,6 +15,8 @@ use super::batch::{Batch, Operation};
 use super::builder::Settings;
 use super::link::Link;
 use crate::store::{DEADLINE, StorageKey, StoreError};
+
+const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 
 type Reply = Result<Value, StoreError>;
 type Request = ((StorageKey, Operation), oneshot::Sender<Reply>);
@@ -50,6 +53,19 @@ impl Lanes {
     }
 }
 
+/// Lets the worker run for as long as that brings more operations. A round trip costs both sides
+/// far more than an operation does, and a worker with nothing else to do is not held up.
+async fn gather(inbox: &mut mpsc::UnboundedReceiver<Request>, requests: &mut Vec<Request>, batch_size: usize) {
+    let started = Instant::now();
+    while requests.len() < batch_size && started.elapsed() < LONGEST_GATHERING {
+        tokio::task::yield_now().await;
+        if inbox.is_empty() {
+            return;
+        }
+        inbox.recv_many(requests, batch_size - requests.len()).await;
+    }
+}
+
 struct Lane {
     settings: Arc<Settings>,
     link: Mutex<Option<Arc<Link>>>,
@@ -68,15 +84,18 @@ impl Lane {
         let mut requests = Vec::new();
         loop {
             tokio::select! {
-                biased;
-                Some(()) = batches.next() => {}
-                1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
-                    let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
-                    let (operations, senders) = wanted.unzip();
-                    batches.push(self.deliver(operations, senders));
-                }
-                else => return,
-            }
+                           biased;
+                           Some(()) = batches.next() => {}
+                           1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
+                               gather(&mut inbox, &mut requests, batch_size).await;
+                               let count = requests.len();
+            let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
+                               let mut batch = (Vec::with_capacity(count), Vec::with_capacity(count));
+            batch.extend(wanted);
+                               batches.push(self.deliver(batch.0, batch.1));
+                           }
+                           else => return,
+                       }
         }
     }
 
