@@ -71,8 +71,17 @@ fn pin(thread: i32, core: usize) {
     let _ = sched_setaffinity(Pid::from_raw(thread), &set);
 }
 
+/// Waking the load's core would cost the server several microseconds for each answer, which a
+/// client on another machine does not.
+async fn stay_awake() {
+    loop {
+        tokio::task::yield_now().await;
+    }
+}
+
 fn cpu_micros(process: &Process) -> f64 {
-    let statistics = threads(process).filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
+    let statistics =
+        threads(process).filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
     statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
 }
 
@@ -90,7 +99,16 @@ pub fn order(path: &str, id: u64, amount: u16) -> Vec<u8> {
 
 impl<'a> Case<'a> {
     pub fn new(name: &'a str, server: &'a Process, redis: Option<&'a Redis>) -> Self {
-        Self { name, server, path: "/pay", traffic: Traffic::First, connections: 64, redis, keeps_keys: false, pinned: std::env::var("UNPINNED").is_err() }
+        Self {
+            name,
+            server,
+            path: "/pay",
+            traffic: Traffic::First,
+            connections: 64,
+            redis,
+            keeps_keys: false,
+            pinned: std::env::var("UNPINNED").is_err(),
+        }
     }
 
     pub fn unpinned(self) -> Self {
@@ -139,12 +157,16 @@ impl<'a> Case<'a> {
         let everywhere = sched_getaffinity(Pid::from_raw(0)).unwrap();
         if self.pinned {
             let processes = [self.server].into_iter().chain(self.redis.map(|redis| &redis.process));
-            processes.flat_map(threads).for_each(|thread| pin(thread.file_name().to_str().unwrap().parse().unwrap(), 0));
+            processes
+                .flat_map(threads)
+                .for_each(|thread| pin(thread.file_name().to_str().unwrap().parse().unwrap(), 0));
             pin(0, 1);
         }
         let cpu = || (cpu_micros(self.server), self.redis.map_or(0.0, |redis| cpu_micros(&redis.process)));
         let (runs_before, before) = (runs(self.server).await, cpu());
+        let spinner = self.pinned.then(|| actix_web::rt::spawn(stay_awake()));
         let tally = load::run(self.server.port, self.connections, duration, next).await;
+        spinner.inspect(|spinner| spinner.abort());
         let (after, count) = (cpu(), tally.latencies.len() as u64);
         sched_setaffinity(Pid::from_raw(0), &everywhere).unwrap();
 

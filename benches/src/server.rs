@@ -75,14 +75,16 @@ async fn slow(order: Json<Order>) -> HttpResponse {
 
 #[idempotent(ttl = "1s")]
 async fn echo(body: Bytes) -> HttpResponse {
+    bare_echo(body).await
+}
+
+async fn bare_echo(body: Bytes) -> HttpResponse {
     RUNS.fetch_add(1, Ordering::Relaxed);
     HttpResponse::Created().body(body.to_vec())
 }
 
 fn routes(app: &mut ServiceConfig) {
-    app.app_data(PayloadConfig::new(2 << 20))
-        .route("/pay", web::post().to(ours))
-        .route("/locked", web::post().to(locked));
+    app.route("/pay", web::post().to(ours)).route("/locked", web::post().to(locked));
     app.route("/derived", web::post().to(derived)).route("/endless", web::post().to(endless));
     app.route("/slow", web::post().to(slow)).route("/echo", web::post().to(echo));
 }
@@ -103,13 +105,14 @@ pub async fn serve(arguments: &[String]) {
         (builder.user(user).build(), contender.clone(), store.first().cloned().unwrap_or_default());
     let app = move || {
         let app = match contender.as_str() {
-            "bare" => App::new().route("/pay", web::post().to(bare)),
+            "bare" => App::new().route("/pay", web::post().to(bare)).route("/echo", web::post().to(bare_echo)),
             "idempotent" | "actix-idempotent" | "textbook" => {
                 App::new().configure(|app| peers::configure(app, &contender, &url))
             }
             _ => App::new().app_data(idempotency.clone()).configure(routes),
         };
-        app.route("/runs", web::post().to(async || RUNS.load(Ordering::Relaxed).to_string()))
+        app.app_data(PayloadConfig::new(2 << 20))
+            .route("/runs", web::post().to(async || RUNS.load(Ordering::Relaxed).to_string()))
     };
     let server = HttpServer::new(app)
         .workers(workers.parse().unwrap())

@@ -88,9 +88,9 @@ pub async fn overload() {
     println!(
         "\n| 1 MB each way, for 10 s | answered/s | statuses | peak MiB | ms until normal |\n|---|---|---|---|---|"
     );
-    for connections in [16, 1000] {
+    for (contender, connections) in [("bare", 1000), ("redis", 16), ("redis", 1000)] {
         let redis = Redis::start();
-        let (server, body) = (start("redis", &[redis.url()]), vec![b'x'; 1_000_000]);
+        let (server, body) = (start(contender, &[redis.url()]), vec![b'x'; 1_000_000]);
         let next =
             Rc::new(move |out: &mut Vec<u8>| load::request(out, "/echo", fastrand::u64(..), true, 0, Some(&body)));
         let tally = load::run(server.port, connections, Duration::from_secs(10), next).await;
@@ -105,7 +105,7 @@ pub async fn overload() {
         }
         let rate = tally.statuses[&201] as f64 / tally.elapsed.as_secs_f64();
         println!(
-            "| {connections} connections | {rate:.0} | {:?} | {} | {} |",
+            "| {contender}, {connections} connections | {rate:.0} | {:?} | {} | {} |",
             tally.statuses,
             server.memory("VmHWM") / MIB,
             ended.elapsed().as_millis()

@@ -59,7 +59,8 @@ pub async fn memory() {
         let first = Case::new("first request", &ours, None);
         let cases =
             [Case::new("bare handler", &bare, None), first, Case { name: "replay", traffic: Traffic::Replay, ..first }];
-        compare(&format!("MemoryStore, {workers} worker(s)"), cases.map(|case| Case { pinned: workers == 1, ..case })).await;
+        compare(&format!("MemoryStore, {workers} worker(s)"), cases.map(|case| Case { pinned: workers == 1, ..case }))
+            .await;
     }
 }
 

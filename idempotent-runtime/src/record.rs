@@ -92,11 +92,11 @@ impl Open<'_> {
 
 impl<'a> Record<'a> {
     pub(crate) fn encode(&self) -> Bytes {
-        // Neither step can fail: every length is known, and a `Vec` grows.
+        // Neither step can fail: every length is known, and the first makes room for the second.
         let size = postcard::serialize_with_flavor(self, postcard::ser_flavors::Size::default());
-        let mut bytes = Vec::with_capacity(1 + size.unwrap_or_default());
-        bytes.push(VERSION);
-        postcard::to_extend(self, bytes).unwrap_or_default().into()
+        let mut bytes = vec![VERSION; 1 + size.unwrap_or_default()];
+        let _ = postcard::to_slice(self, &mut bytes[1..]);
+        bytes.into()
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {

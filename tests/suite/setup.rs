@@ -1,7 +1,10 @@
 //! Finding the `Idempotency`, and the builder's hooks.
 
+use actix_web::body::BoxBody;
+use actix_web::dev::ServiceRequest;
+use actix_web::middleware::{Next, from_fn};
 use actix_web::test::{TestRequest, call_service, init_service};
-use actix_web::web::{self, Data};
+use actix_web::web::{self, Bytes, Data};
 use actix_web::{App, HttpResponse, error, post};
 use idempotent_runtime::{Attempt, Idempotency, MemoryStore, Uuid, idempotent};
 
@@ -81,4 +84,17 @@ async fn the_first_answer_keeps_its_error_and_extensions_under_actix_web_test() 
     assert_eq!(first.response().error().unwrap().to_string(), "declined");
     assert_eq!(first.response().extensions().get(), Some(&7_u8));
     assert!(call_service(&app, request()).await.headers().contains_key("idempotent-replayed"));
+}
+
+#[actix_web::test]
+async fn a_middleware_may_change_the_body_but_not_keep_it() {
+    let port = serve(|app| {
+        let replace_body = from_fn(async |body: Bytes, mut request: ServiceRequest, next: Next<BoxBody>| {
+            request.set_payload(body.slice(1..).into());
+            next.call(request).await
+        });
+        app.app_data(in_memory().build()).service(web::scope("").wrap(replace_body).service(pay));
+    });
+    support::post(port, "/pay").key("k").body("a").send().await.is("500 misconfigured");
+    support::post(port, "/pay").key("k").body("ab").send().await.is("200");
 }

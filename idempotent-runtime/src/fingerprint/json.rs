@@ -3,7 +3,6 @@
 use std::ops::Range;
 
 use hifijson::escape::Lex as _;
-use hifijson::num::Lex as _;
 use hifijson::token::Lex as _;
 use hifijson::{Read as _, SliceLexer};
 use sha2::{Digest as _, Sha256};
@@ -56,8 +55,9 @@ impl Writer<'_> {
 
     fn number(&mut self) -> Option<()> {
         let text = self.lexer.as_slice();
-        self.lexer.num_ignore().validate().ok()?;
-        self.out.extend_from_slice(&text[..text.len() - self.lexer.as_slice().len()]);
+        let (number, rest) = text.split_at(number_length(text)?);
+        self.out.extend_from_slice(number);
+        self.lexer = SliceLexer::new(rest);
         self.out.push(b',');
         Some(())
     }
@@ -147,4 +147,21 @@ fn plain_length(text: &[u8]) -> usize {
     let is_plain = |block: &&[u8; 16]| !block.iter().fold(false, |found, &byte| found | is_special(byte));
     let skipped = 16 * text.as_chunks().0.iter().take_while(is_plain).count();
     skipped + text[skipped..].iter().take_while(|&&byte| !is_special(byte)).count()
+}
+
+fn number_length(text: &[u8]) -> Option<usize> {
+    let is = |at: usize, bytes: &[u8]| text.get(at).is_some_and(|byte| bytes.contains(byte));
+    let after_digits = |from: usize| {
+        let count = text.get(from..)?.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (count > 0).then_some(from + count)
+    };
+    let mut end = usize::from(is(0, b"-"));
+    end = if is(end, b"0") { end + 1 } else { after_digits(end)? };
+    if is(end, b".") {
+        end = after_digits(end + 1)?;
+    }
+    if is(end, b"eE") {
+        end = after_digits(end + 1 + usize::from(is(end + 1, b"+-")))?;
+    }
+    Some(end)
 }

@@ -65,7 +65,9 @@ enum Json {
 
 fn json_value(random: &mut Rng, depth: usize) -> Json {
     match random.usize(if depth == 0 { 0..3 } else { 1..6 }) {
-        0 | 1 => Json::Literal(random.choice(["null", "true", "false", "1", "11", "1.0", "-1", "1e0"]).unwrap()),
+        0 | 1 => {
+            Json::Literal(random.choice(["null", "true", "false", "1", "11", "1.0", "-1", "1e0", "-0.5E+10"]).unwrap())
+        }
         2 => Json::Text(text(random).repeat(random.choice([1, 1, 1, 300]).unwrap())),
         3 => Json::Array((0..random.usize(..4)).map(|_| json_value(random, depth - 1)).collect()),
         _ => Json::Object(fields(random, text, |random| json_value(random, depth - 1))),
@@ -201,6 +203,10 @@ fn what_does_not_parse_or_nests_too_deep_is_hashed_as_bytes() {
         "[1,]",
         "{\"a\":1,}",
         "01",
+        "-",
+        "1.",
+        "1e+",
+        "1.e1",
         "1 2",
         "\"\n\"",
         "nul",

@@ -46,8 +46,11 @@ pub(super) async fn buffer(
         }
     }
     let body = if joined.is_empty() { first } else { joined.freeze() };
-    if body.len() < declared {
-        return Ok(Err(PayloadError::Incomplete(None)));
+    if body.is_empty() && declared > 0 {
+        // Every body would look the same, and another amount would get the first one's answer.
+        return Err(Refusal::misconfigured(
+            "a middleware took the body; have it put the body back, or set `fingerprint`",
+        ));
     }
     *payload = Payload::from(body.clone());
     Ok(Ok(body))

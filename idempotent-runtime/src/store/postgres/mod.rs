@@ -87,8 +87,7 @@ async fn lazy_pool(url: &str) -> Result<PgPool, StoreError> {
 
 async fn sweep_forever(pools: Weak<Pools>) {
     while let Some(pools) = pools.upgrade() {
-        // Follows an application that rotates its password.
-        pools.own.0.set_connect_options((*pools.application.connect_options()).clone());
+        pools.own.refresh(&pools.application);
         let sweep = pools.own.run(&(), |connection, ()| Box::pin(statements::sweep(connection, SWEEP_BATCH)));
         let swept = tokio::time::timeout(SWEEP_INTERVAL, sweep).await.unwrap_or_else(|_| Err(StoreError::timed_out()));
         drop(pools);

@@ -1,0 +1,16 @@
+//! The manual's Rust examples, compiled as documentation tests.
+
+#![cfg(doctest)]
+
+macro_rules! pages {
+    ($($name:ident: $path:literal,)*) => { $(#[doc = include_str!($path)] mod $name {})* };
+}
+
+pages! {
+    readme: "../../README.md",
+    options: "../../docs/options.md",
+    rollout: "../../docs/rollout.md",
+    stores: "../../docs/stores.md",
+    guarantees: "../../docs/guarantees.md",
+    operations: "../../docs/operations.md",
+}
