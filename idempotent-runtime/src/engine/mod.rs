@@ -45,7 +45,6 @@ pub(crate) struct Needs<'a> {
     pub(crate) lock: Option<StorageKey>,
 }
 
-#[expect(clippy::large_enum_variant, reason = "a box would cost every first request an allocation")]
 pub(crate) enum Start<'e> {
     Run(Hold<'e>),
     /// The bytes of an answered record.
