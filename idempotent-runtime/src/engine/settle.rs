@@ -8,7 +8,7 @@ use tracing::Instrument;
 use super::Engine;
 use crate::key::StorageKey;
 use crate::record::Record;
-use crate::store::{StoreError, Swap};
+use crate::store::{Entry, StoreError, Swap};
 
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// Short, so that service is normal soon after the store is back.
@@ -58,9 +58,11 @@ impl Engine {
     async fn write_over_marker(&self, Write { key, swap }: &Write) -> Result<(), StoreError> {
         let expected = match self.store.read(*key).await? {
             Some(found) if swap.new.as_ref().is_some_and(|new| new.value == found.value) => return Ok(()),
-            Some(found) if matches!(Record::decode(&found.value), Ok(Record::Freed { .. })) => found.value,
+            Some(found) if is_marker(&found) => found.value,
             Some(found) if found.value != swap.expected => {
-                tracing::warn!(storage_key = %key, "the key holds another attempt's record, which stays");
+                if !swap.new.as_ref().is_some_and(is_marker) {
+                    tracing::warn!(storage_key = %key, "a handler's end is not recorded: another attempt has its key");
+                }
                 return Ok(());
             }
             _ => swap.expected.clone(),
@@ -68,4 +70,8 @@ impl Engine {
         let written = self.store.swap(*key, Swap { expected, ..swap.clone() }).await?;
         written.then_some(()).ok_or_else(|| StoreError::refused("the key changed meanwhile"))
     }
+}
+
+fn is_marker(entry: &Entry) -> bool {
+    matches!(Record::decode(&entry.value), Ok(Record::Freed { .. }))
 }

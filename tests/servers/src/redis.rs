@@ -68,13 +68,15 @@ impl Redis {
         self.try_run::<InfoDict>("INFO everything").ok()?.get(field)
     }
 
-    /// Waits until this many replicas confirm writes.
+    /// Whether this many replicas confirm writes.
+    pub fn has_replicas(&self, count: usize) -> bool {
+        let state = |index| self.info::<String>(&format!("slave{index}")).unwrap_or_default();
+        // Something to acknowledge, so that an offset shows that the stream flows.
+        let _ = self.try_run::<()>("FUNCTION FLUSH");
+        (0..count).map(state).all(|state| state.contains("state=online") && !state.contains("offset=0,"))
+    }
+
     pub fn wait_for_replicas(&self, count: usize) {
-        wait_until("the replicas are in step", || {
-            let state = |index| self.info::<String>(&format!("slave{index}")).unwrap_or_default();
-            // Something to acknowledge, so that an offset shows that the stream flows.
-            let _ = self.try_run::<()>("FUNCTION FLUSH");
-            (0..count).map(state).all(|state| state.contains("state=online") && !state.contains("offset=0,"))
-        });
+        wait_until("the replicas are in step", || self.has_replicas(count));
     }
 }

@@ -50,7 +50,8 @@ impl Sentinel {
         let settings = std::fs::read_to_string(&file).unwrap();
         std::fs::write(file, format!("{settings}\nreplicaof 127.0.0.1 {}\n", self.servers[new].port())).unwrap();
         self.servers[old].restart();
-        self.servers[new].wait_for_replicas(2);
+        // On a busy machine, the sentinels may fail over once more.
+        wait_until("the replicas are in step", || self.servers[self.primary()].has_replicas(2));
     }
 }
 
