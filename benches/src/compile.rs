@@ -21,7 +21,7 @@ fn source(attribute: &str, edit: usize) -> String {
     };
     let services: String = (0..200).map(|index| format!(".service(pay{index})")).collect();
     let main = format!(
-        "#[actix_web::main]\nasync fn main() {{ HttpServer::new(|| App::new(){services}).run().await.unwrap() }}"
+        "#[actix_web::main]\nasync fn main() {{\nHttpServer::new(|| App::new(){services}).run().await.unwrap();\n}}"
     );
     format!("use actix_web::{{*, web::Json}};\n{}{main}", (0..200).map(handler).collect::<String>())
 }

@@ -82,6 +82,10 @@ async fn instrumented_above(request: HttpRequest) -> String {
     request.path().to_owned()
 }
 
+#[rustfmt::skip]
+#[idempotent(lock = method)]
+async fn one_line(method: Method) -> String { method.to_string() }
+
 macro_rules! handler {
     ($name:ident($argument:ident), $ttl:literal, $lock:expr, $output:ty, $body:block) => {
         #[idempotent(ttl = $ttl, lock = $lock)]
@@ -97,7 +101,7 @@ async fn every_shape_runs_and_is_replayed() {
         app.app_data(idempotency.clone()).app_data(Data::new(7_u8)).service((above, below, many));
         app.route("/nothing", web::post().to(nothing)).route("/sixteen", web::post().to(sixteen));
         app.route("/generic", web::post().to(generic::<u8, 2>)).route("/generated", web::post().to(generated));
-        app.route("/bound", web::post().to(inline_bound::<u8>));
+        app.route("/bound", web::post().to(inline_bound::<u8>)).route("/line", web::post().to(one_line));
         app.route("/spans/1", web::post().to(instrumented_below)).route("/spans/2", web::post().to(instrumented_above));
     });
     let cases = [
@@ -110,6 +114,7 @@ async fn every_shape_runs_and_is_replayed() {
         ("/routes/2", "/routes/2"),
         ("/generic", "77"),
         ("/bound", "7"),
+        ("/line", "POST"),
         ("/generated", "POST"),
         ("/spans/1", "POST POST"),
         ("/spans/2", "/spans/2"),
