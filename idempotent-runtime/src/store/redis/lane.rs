@@ -76,7 +76,8 @@ impl Lane {
         let (batch_size, max_batches) = match self.settings.replicas {
             // Each key has its own node.
             _ if self.settings.topology.is_cluster() => (1, 1024),
-            0 => (128, 64),
+            // Larger batches would move in a convoy, and leave the worker idle while a distant server answers.
+            0 => (64, 128),
             // Waits for replicas take turns on the connection, so fewer and larger batches are faster.
             _ => (512, 2),
         };
