@@ -85,18 +85,18 @@ impl Lane {
         let mut requests = Vec::new();
         loop {
             tokio::select! {
-                           biased;
-                           Some(()) = batches.next() => {}
-                           1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
-                               gather(&mut inbox, &mut requests, batch_size).await;
-                               let count = requests.len();
-            let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
-                               let mut batch = (Vec::with_capacity(count), Vec::with_capacity(count));
-            batch.extend(wanted);
-                               batches.push(self.deliver(batch.0, batch.1));
-                           }
-                           else => return,
-                       }
+                biased;
+                Some(()) = batches.next() => {}
+                1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
+                    gather(&mut inbox, &mut requests, batch_size).await;
+                    let count = requests.len();
+                    let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
+                    let mut batch = (Vec::with_capacity(count), Vec::with_capacity(count));
+                    batch.extend(wanted);
+                    batches.push(self.deliver(batch.0, batch.1));
+                }
+                else => return,
+            }
         }
     }
 
