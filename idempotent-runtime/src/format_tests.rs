@@ -1,8 +1,6 @@
 //! Golden vectors of format version 1, worked out from `docs/format.md`. Users' stores hold these
 //! bytes: if one of these tests fails, fix the code.
 
-use bytes::Bytes;
-
 use crate::fingerprint::{Content, Fingerprint};
 use crate::key::{Scope, StorageKey};
 use crate::record::{Answer, Blob, OPEN_PREFIX, Open, Record, Token, Unreadable};
@@ -54,8 +52,9 @@ fn fingerprints_never_change() {
         ),
     ];
     for (content_type, body, expected) in bodies {
-        let body = &Bytes::from(body.to_owned());
-        assert_eq!(of(Content::Request { query: "b=+&a=1", content_type, body }), expected, "{content_type}");
+        let content =
+            Content::Request { query: "b=+&a=1", content_type: content_type.as_bytes(), body: body.as_bytes() };
+        assert_eq!(of(content), expected, "{content_type}");
     }
     assert_eq!(of(Content::Value(b"[1]")), "3d252e2f82edff94196deea43611af7bd093b1dfc8a964cc3b8102db8e834ac0");
 }

@@ -1,6 +1,5 @@
 //! What the targets in `fuzz/` check. Each function panics if a rule breaks.
 
-use bytes::Bytes;
 use serde_json::Value;
 
 use crate::fingerprint::{Content, Fingerprint};
@@ -8,7 +7,7 @@ use crate::key::Scope;
 use crate::record::Record;
 
 fn fingerprint(content_type: &str, body: &[u8]) -> Fingerprint {
-    let body = &Bytes::copy_from_slice(body);
+    let content_type = content_type.as_bytes();
     Fingerprint::of(&Scope::Global, "POST", "/", Content::Request { query: "", content_type, body })
 }
 

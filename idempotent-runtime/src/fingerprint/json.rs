@@ -7,6 +7,8 @@ use hifijson::token::Lex as _;
 use hifijson::{Read as _, SliceLexer};
 use sha2::{Digest as _, Sha256};
 
+use super::order::head;
+
 /// As deep as `serde_json` reads.
 pub(super) const MAX_DEPTH: usize = 128;
 /// An object larger than this is replaced by its digest, so that sorting the objects around it
@@ -37,7 +39,6 @@ struct Writer<'a> {
 struct Member {
     name: Range<usize>,
     end: usize,
-    /// The name's first bytes, which decide most comparisons.
     head: u64,
 }
 
@@ -67,9 +68,12 @@ impl Writer<'_> {
         self.out.push(b'"');
         loop {
             let text = self.lexer.as_slice();
-            let (plain, rest) = text.split_at(plain_length(text));
-            self.out.extend_from_slice(plain);
-            self.lexer = SliceLexer::new(rest);
+            // Some clients escape every character of a script.
+            if !text.starts_with(b"\\") {
+                let (plain, rest) = text.split_at(plain_length(text));
+                self.out.extend_from_slice(plain);
+                self.lexer = SliceLexer::new(rest);
+            }
             match self.lexer.take_next()? {
                 b'"' => break,
                 b'\\' => {
@@ -114,7 +118,7 @@ impl Writer<'_> {
         let start = self.out.len();
         self.string()?;
         let name = start..self.out.len();
-        let head = u64::from_be_bytes(std::array::from_fn(|index| *self.out.get(start + 1 + index).unwrap_or(&0)));
+        let head = head(&self.out[start + 1..]);
         self.lexer.expect(SliceLexer::ws_peek, b':')?;
         self.value(depth + 1)?;
         self.members.push(Member { name, end: self.out.len(), head });

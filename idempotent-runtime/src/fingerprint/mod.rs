@@ -3,10 +3,11 @@
 mod form;
 mod json;
 mod multipart;
+mod order;
 #[cfg(test)]
 mod tests;
 
-use bytes::Bytes;
+use memchr::memchr;
 use mime::Mime;
 use serde::{Deserialize, Serialize};
 
@@ -19,8 +20,8 @@ pub(crate) struct Fingerprint(pub(crate) Digest);
 pub(crate) enum Content<'a> {
     Request {
         query: &'a str,
-        content_type: &'a str,
-        body: &'a Bytes,
+        content_type: &'a [u8],
+        body: &'a [u8],
     },
     /// The route's `fingerprint = ..`, as JSON.
     Value(&'a [u8]),
@@ -49,17 +50,18 @@ impl Fingerprint {
 }
 
 /// The body without its spelling, if it is of a kind that has a meaning and it parses.
-fn canonical(content_type: &str, body: &Bytes) -> Option<(Kind, Vec<u8>)> {
-    let essence = content_type.split(';').next()?.trim();
-    let (_, suffix) = essence.rsplit_once(['/', '+'])?;
+fn canonical(content_type: &[u8], body: &[u8]) -> Option<(Kind, Vec<u8>)> {
+    let essence = content_type[..memchr(b';', content_type).unwrap_or(content_type.len())].trim_ascii();
     if body.is_empty() {
         None
-    } else if suffix.eq_ignore_ascii_case("json") {
+    } else if matches!(essence.split_last_chunk::<4>(), Some(([.., b'/' | b'+'], end)) if end.eq_ignore_ascii_case(b"json"))
+    {
         Some((Kind::Json, json::canonical(body)?))
-    } else if essence.eq_ignore_ascii_case("application/x-www-form-urlencoded") {
+    } else if essence.eq_ignore_ascii_case(b"application/x-www-form-urlencoded") {
         Some((Kind::Form, form::canonical(body)))
     } else {
-        let media_type = content_type.parse::<Mime>().ok().filter(|parsed| parsed.type_() == mime::MULTIPART)?;
+        let media_type = String::from_utf8_lossy(content_type).parse::<Mime>().ok();
+        let media_type = media_type.filter(|parsed| parsed.type_() == mime::MULTIPART)?;
         Some((Kind::Multipart, multipart::canonical(&media_type, body)?))
     }
 }

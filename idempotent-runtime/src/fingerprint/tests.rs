@@ -8,7 +8,7 @@ const JSON: &str = "application/json";
 const FORM: &str = "application/x-www-form-urlencoded";
 
 fn request(query: &str, content_type: &str, body: impl AsRef<[u8]>) -> Fingerprint {
-    let body = &Bytes::copy_from_slice(body.as_ref());
+    let (content_type, body) = (content_type.as_bytes(), body.as_ref());
     Fingerprint::of(&Scope::Global, "POST", "/", Content::Request { query, content_type, body })
 }
 
@@ -170,6 +170,69 @@ fn multipart_follows_its_meaning() {
         };
         request("", &content_type, format!("{body}--{boundary}--\r\n"))
     });
+}
+
+#[test]
+fn nothing_that_a_handler_can_read_is_left_out_of_a_multipart_fingerprint() {
+    let bodies = [
+        "--b\r\n\r\n$\r\n--b\r\nContent-Type: text/plain\r\n\r\nafter a part with no headers\r\n--b--",
+        "--b\r\n\r\n$\r\n\r\na paragraph more\r\n--b--",
+        "--b\r\nA: 1\n\n$\r\n\r\nafter bare line feeds\r\n--b--",
+        "--b\r\nA: $\r\nA: repeated\r\n\r\n\r\n--b--",
+        "a preamble with --b-- in it\r\n--b\r\nA: 1\r\n\r\n$\r\n--b--",
+        "--b\r\nA: 1\r\n\r\n\r\n--b--is content\r\n$\r\n--b--",
+    ];
+    for body in bodies {
+        let with = |amount| request("", "multipart/mixed; boundary=b", body.replace('$', amount));
+        assert_ne!(with("10"), with("99"), "{body:?}");
+    }
+}
+
+/// The stored form, by way of an independent parser.
+async fn multipart_by_multer(body: String) -> Vec<u8> {
+    let mut multipart = multer::Multipart::new(futures_util::stream::iter([std::io::Result::Ok(body)]), "b");
+    let mut parts = Vec::new();
+    while let Some(part) = multipart.next_field().await.unwrap() {
+        let (mut hasher, mut headers) = (Hasher::default(), Vec::from_iter(part.headers()));
+        headers.sort_by_key(|(name, _)| name.as_str());
+        for (name, value) in headers {
+            hasher.part(Kind::Name, name).part(Kind::Content, value);
+        }
+        parts.push((part.name().map(String::from), hasher.part(Kind::Bytes, part.bytes().await.unwrap()).finish()));
+    }
+    if parts.iter().all(|(name, _)| name.is_some()) {
+        parts.sort_by(|(left, _), (right, _)| left.cmp(right));
+    }
+    parts.into_iter().flat_map(|(_, digest)| digest).collect()
+}
+
+#[tokio::test]
+async fn multipart_is_read_as_another_parser_reads_it() {
+    let media_type = "multipart/form-data; boundary=b".parse().unwrap();
+    for seed in 0..3000 {
+        let mut random = Rng::with_seed(seed);
+        let count = random.usize(..5);
+        let mut pick = |choices: &[&'static str]| *random.choice(choices).unwrap();
+        let mut body = pick(&["", "\r\n", "a preamble\r\n"]).to_owned();
+        for _ in 0..count {
+            body += &[
+                "--b",
+                pick(&["\r\n", " \t\r\n"]),
+                pick(&["", "X-Note:  two words \r\n", "content-type:text/plain\r\n"]),
+                pick(&["Content-Disposition: form-data", "CONTENT-DISPOSITION:form-data; filename=\"é;.txt\""]),
+                pick(&["; name=", ";name=", "; name = ", "; name=", "; other="]),
+                pick(&["a", "\"a\"", "\"\"", "\"a;=\"", r#""a\"b""#, "\"a#\"", "\"é\"", "long_name_2", "long_name_10"]),
+                pick(&["", "; filename=\"f\"", "\r\nContent-Length: 1"]),
+                "\r\n\r\n",
+                pick(&["", "text", "\r\n", "\r\n\r\n-", "x--b", "\r\n--"]),
+                "\r\n",
+            ]
+            .concat();
+        }
+        body += pick(&["--b--", "--b--\r\n", "--b-- \r\nan epilogue", "--b--\n"]);
+        let ours = multipart::canonical(&media_type, body.as_bytes());
+        assert_eq!(ours, Some(multipart_by_multer(body.clone()).await), "{body:?}");
+    }
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use actix_web::HttpRequest;
-use actix_web::http::header::CONTENT_TYPE;
+use actix_web::http::header::{CONTENT_TYPE, HeaderValue};
 use bytes::Bytes;
 
 use super::attempt::Attempt;
@@ -59,13 +59,9 @@ pub(super) fn keyed<'a>(
     attempt.set_storage_key(key)?;
     tracing::Span::current().record("storage_key", tracing::field::display(key));
 
-    let content_type = request.headers().get(CONTENT_TYPE).map(|value| String::from_utf8_lossy(value.as_bytes()));
+    let content_type = request.headers().get(CONTENT_TYPE).map_or(&[][..], HeaderValue::as_bytes);
     let content = match &values.fingerprint {
-        None => Content::Request {
-            query: request.query_string(),
-            content_type: content_type.as_deref().unwrap_or_default(),
-            body: &body,
-        },
+        None => Content::Request { query: request.query_string(), content_type, body: &body },
         Some(Ok(value)) => Content::Value(value),
         // The cause is left out, because a `Serialize` implementation may quote the request.
         Some(Err(_)) => {
