@@ -11,8 +11,13 @@ pub(crate) fn parse(field: &[u8]) -> Result<String, &'static str> {
     let key = if field.starts_with(b"\"") {
         unquote(field).ok_or("The idempotency key starts with a quote but is not a valid quoted string.")?
     } else {
-        let printable = str::from_utf8(field).ok().filter(|_| field.iter().all(|byte| matches!(byte, b' '..=b'~')));
-        printable.ok_or("The idempotency key must be printable ASCII.")?.to_owned()
+        // Without an early exit, the compiler tests many bytes at once.
+        let printable = field.iter().fold(true, |printable, byte| printable & matches!(byte, b' '..=b'~'));
+        str::from_utf8(field)
+            .ok()
+            .filter(|_| printable)
+            .ok_or("The idempotency key must be printable ASCII.")?
+            .to_owned()
     };
     match key.len() {
         0 => Err("The idempotency key is empty."),

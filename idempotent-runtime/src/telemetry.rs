@@ -2,6 +2,17 @@
 
 use std::error::Error;
 
+use tracing::Span;
+use tracing::level_filters::LevelFilter;
+
+/// If our span is filtered out, it is the caller's that follows the request to another task.
+pub(crate) fn request_span() -> Span {
+    if LevelFilter::current() == LevelFilter::OFF {
+        return Span::none();
+    }
+    tracing::info_span!("idempotent", storage_key = tracing::field::Empty).or_current()
+}
+
 /// Times a request or a store operation. Without the feature `metrics` it reads no clock.
 pub(crate) struct Timer {
     #[cfg(feature = "metrics")]
@@ -17,7 +28,7 @@ impl Timer {
     }
 
     /// `route` gives the route's pattern, which unlike its path has few values.
-    pub(crate) fn request(self, outcome: &'static str, route: impl Fn() -> String) {
+    pub(crate) fn request(&self, outcome: &'static str, route: impl Fn() -> String) {
         tracing::debug!(route = route(), outcome, "an idempotent request ended");
         #[cfg(feature = "metrics")]
         {

@@ -6,9 +6,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
 
-use super::Engine;
 use super::decide::{Claimant, Verdict, verdict};
 use super::settle::Write;
+use super::{Engine, Start};
 use crate::fingerprint::Fingerprint;
 use crate::key::StorageKey;
 use crate::policy::Policy;
@@ -50,12 +50,7 @@ pub(super) struct Claim {
     pub(super) lease: Lease,
     pub(super) claimant: Claimant,
     /// The record of the unknown outcome that this claim took over. Freeing puts it back.
-    pub(super) taken_over: Option<Entry>,
-}
-
-pub(super) enum Claimed {
-    Won(Claim),
-    Answered(Bytes),
+    pub(super) taken_over: Option<Box<Entry>>,
 }
 
 enum Round {
@@ -66,7 +61,7 @@ enum Round {
 }
 
 impl Claim {
-    fn new(policy: &Policy, keyed: &Keyed<'_>) -> Self {
+    pub(super) fn new(policy: &Policy, keyed: &Keyed<'_>) -> Self {
         let Keyed { key, fingerprint, ref client_key, method, path } = *keyed;
         let token = Token::random();
         let record = Record::Open(Open {
@@ -86,7 +81,7 @@ impl Claim {
 
     /// Restores what the claim found.
     pub(super) fn free(&self) -> Write {
-        Write { key: self.lease.key, swap: self.lease.replace_with(self.taken_over.clone()) }
+        Write { key: self.lease.key, swap: self.lease.replace_with(self.taken_over.as_deref().cloned()) }
     }
 
     /// Frees a claim that may have landed, or may still land.
@@ -102,12 +97,11 @@ impl Claim {
 }
 
 impl Engine {
-    pub(super) async fn claim(self: &Arc<Self>, policy: &Policy, keyed: &Keyed<'_>) -> Result<Claimed, Refusal> {
-        let mut claim = Claim::new(policy, keyed);
+    pub(super) async fn claim(self: &Arc<Self>, claim: &mut Claim) -> Result<Start, Refusal> {
         for _ in 0..MAX_ROUNDS {
-            match self.round(&mut claim).await {
-                Ok(Round::Won) => return Ok(Claimed::Won(claim)),
-                Ok(Round::Answered(record)) => return Ok(Claimed::Answered(record)),
+            match self.round(claim).await {
+                Ok(Round::Won) => return Ok(Start::Run),
+                Ok(Round::Answered(record)) => return Ok(Start::Replay(record)),
                 Ok(Round::Refused(refusal)) => return Err(refusal),
                 Ok(Round::Raced) => {}
                 Err(error) if error.may_have_written() || claim.taken_over.is_some() => break,
@@ -152,7 +146,7 @@ impl Engine {
                     break None;
                 }
                 Verdict::TakeOver { retention } => {
-                    claim.taken_over = Some(Entry { value: found.clone(), life: retention });
+                    claim.taken_over = Some(Box::new(Entry { value: found.clone(), life: retention }));
                     break Some(retention);
                 }
             }

@@ -19,8 +19,8 @@ use crate::rejection::Refusal;
 use crate::store::{Entry, Inserted, Swap};
 
 pub(crate) struct Hold<'e> {
-    engine: &'e Arc<Engine>,
-    policy: &'static Policy,
+    pub(super) engine: &'e Arc<Engine>,
+    pub(super) policy: &'static Policy,
     claim: Option<Claim>,
     lock: Option<Box<Lease>>,
 }
@@ -37,7 +37,7 @@ pub(crate) enum Ending {
 }
 
 impl<'e> Hold<'e> {
-    pub(super) fn empty(engine: &'e Arc<Engine>, policy: &'static Policy) -> Self {
+    pub(crate) fn empty(engine: &'e Arc<Engine>, policy: &'static Policy) -> Self {
         Self { engine, policy, claim: None, lock: None }
     }
 
@@ -47,26 +47,28 @@ impl<'e> Hold<'e> {
     }
 
     /// Takes the lock, or else frees the key.
-    pub(super) async fn with_lock(mut self, key: StorageKey) -> Result<Self, Refusal> {
+    pub(super) async fn lock(&mut self, key: StorageKey) -> Result<(), Refusal> {
         let entry = Entry { value: Record::Lock { token: Token::random() }.encode(), life: self.policy.lease };
         let inserted = self.engine.store.insert(key, entry.value.clone(), entry.life).await;
         let lock = Box::new(Lease { key, entry });
-        match inserted {
+        let refusal = match inserted {
             Ok(Inserted::Found { value, .. }) if value != lock.entry.value => {
                 self.end(Ending::Freed).await;
-                Err(Refusal::ResourceBusy)
+                Refusal::ResourceBusy
             }
             Ok(_) => {
                 self.lock = Some(lock);
-                Ok(self)
+                return Ok(());
             }
             Err(error) => {
                 // The store has just failed, so the client is not kept waiting for it again.
                 self.lock = error.may_have_written().then_some(lock);
-                self.engine.settle_in_background(self.writes(Ending::Freed));
-                Err(Refusal::Unavailable)
+                self.engine.settle_in_background(self.writes(Ending::Freed).collect());
+                Refusal::Unavailable
             }
-        }
+        };
+        *self = Self::empty(self.engine, self.policy);
+        Err(refusal)
     }
 
     pub(crate) fn has_key(&self) -> bool {
@@ -131,11 +133,11 @@ impl<'e> Hold<'e> {
         F: Future<Output = Result<bool, crate::store::StoreError>>,
     {
         let mut writes = self.writes(ending);
-        let record = self.has_key().then(|| writes.remove(0));
+        let record = self.has_key().then(|| writes.next()).flatten();
         let key = record.as_ref().map(|write| write.key);
         // A vanished record fails the fence: it may have been taken over and have expired since.
         let fence = record.map(|Write { key, swap }| (key, Swap { or_absent: false, ..swap }));
-        if let Ok(true) = super::timed::timed("commit", commit(fence)).await {
+        if let Ok(true) = self.engine.store.timed("commit", commit(fence)).await {
             key.inspect(|key| self.engine.waiting.wake(*key));
             self.engine.settle(writes).await;
             return Ok(());
@@ -147,9 +149,10 @@ impl<'e> Hold<'e> {
     }
 
     /// The key's record first, and then the lock.
-    fn writes(&self, ending: Ending) -> Vec<Write> {
-        let unlock = self.lock.as_ref().map(|lock| Write { key: lock.key, swap: lock.replace_with(None) });
-        self.claim.as_ref().map(|claim| self.record(claim, ending)).into_iter().chain(unlock).collect()
+    fn writes(&self, ending: Ending) -> impl Iterator<Item = Write> {
+        let record = self.claim.as_ref().map(|claim| (claim, ending)).into_iter();
+        let unlock = self.lock.iter().map(|lock| Write { key: lock.key, swap: lock.replace_with(None) });
+        record.map(|(claim, ending)| self.record(claim, ending)).chain(unlock)
     }
 
     fn record(&self, claim: &Claim, ending: Ending) -> Write {

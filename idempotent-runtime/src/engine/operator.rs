@@ -124,7 +124,7 @@ impl Engine {
     }
 
     pub(crate) async fn unknown_outcomes(&self, progress: Progress<'_>) -> Result<Vec<Inspection>, StoreError> {
-        let mut keys = self.store.0.scan(OPEN_PREFIX, progress).await?;
+        let mut keys = self.store.inner.scan(OPEN_PREFIX, progress).await?;
         keys.sort_unstable();
         keys.dedup();
         let inspections = stream::iter(keys).map(|key| self.inspect(key)).buffered(CONCURRENT_READS);

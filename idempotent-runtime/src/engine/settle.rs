@@ -1,5 +1,6 @@
 //! The writes that end an attempt, repeated until they land.
 
+use std::iter::once;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,10 +22,10 @@ pub(super) struct Write {
 
 impl Engine {
     /// Makes the writes in order. From the first that fails, they move to the background.
-    pub(super) async fn settle(self: &Arc<Self>, mut writes: Vec<Write>) {
-        for index in 0..writes.len() {
-            if self.write(&writes[index]).await.is_err() {
-                return self.settle_in_background(writes.split_off(index));
+    pub(super) async fn settle(self: &Arc<Self>, mut writes: impl Iterator<Item = Write>) {
+        while let Some(write) = writes.next() {
+            if self.write(&write).await.is_err() {
+                return self.settle_in_background(once(write).chain(writes).collect());
             }
         }
     }

@@ -127,6 +127,10 @@ impl Store for MemoryStore {
         progress(seen as u64);
         Ok(keys)
     }
+
+    fn keeps_deadline(&self) -> bool {
+        true
+    }
 }
 
 #[cfg(test)]

@@ -19,6 +19,7 @@ use std::time::Duration;
 pub use async_trait::async_trait;
 #[doc(no_inline)]
 pub use bytes::Bytes;
+use tokio::time::{Instant, timeout_at};
 
 pub use self::error::StoreError;
 pub use self::memory::MemoryStore;
@@ -30,6 +31,14 @@ pub use crate::key::StorageKey;
 
 /// How long one operation may take, reconnecting included, before the request gets 503.
 pub(crate) const DEADLINE: Duration = Duration::from_secs(2);
+
+/// Gives an operation up at `deadline`.
+pub(crate) async fn until<T>(
+    deadline: Instant,
+    operation: impl Future<Output = Result<T, StoreError>>,
+) -> Result<T, StoreError> {
+    timeout_at(deadline, operation).await.unwrap_or_else(|_| Err(StoreError::timed_out()))
+}
 
 /// Bytes under a key, for a time.
 ///
@@ -56,6 +65,12 @@ pub trait Store: Any + Send + Sync {
     /// Only operators call it, and it has no deadline. It must not block the other operations for
     /// long, and tells `progress` how many more entries it has looked at.
     async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError>;
+
+    /// Whether `insert`, `read` and `swap` always end within 2 seconds by themselves. That saves
+    /// the caller a timer for each.
+    fn keeps_deadline(&self) -> bool {
+        false
+    }
 }
 
 /// Hears how many more entries a scan has looked at.

@@ -16,13 +16,13 @@ const REPLAY_HEADERS: [(HeaderName, HeaderValue); 2] = [
 ];
 
 pub(super) fn to_store<'a>(head: &'a ResponseHead, body: &'a [u8]) -> Answer<'a> {
-    let named_by_connection = |name: &str| {
-        let mut listed = head.headers.get_all(CONNECTION).flat_map(|list| list.as_bytes().split(|&byte| byte == b','));
-        listed.any(|listed| listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()))
-    };
-    let headers = head.headers.iter().map(|(name, value)| (name.as_str(), Blob(value.as_bytes())));
-    let headers = headers.filter(|(name, _)| !belongs_to_one_exchange(name) && !named_by_connection(name));
-    Answer { status: head.status.as_u16(), headers: headers.collect(), body: Blob(body) }
+    let mut headers = Vec::with_capacity(head.headers.len());
+    headers.extend(head.headers.iter().map(|(name, value)| (name.as_str(), Blob(value.as_bytes()))));
+    for listed in head.headers.get_all(CONNECTION).flat_map(|list| list.as_bytes().split(|&byte| byte == b',')) {
+        headers.retain(|(name, _)| !listed.trim_ascii().eq_ignore_ascii_case(name.as_bytes()));
+    }
+    headers.retain(|(name, _)| !belongs_to_one_exchange(name));
+    Answer { status: head.status.as_u16(), headers, body: Blob(body) }
 }
 
 fn belongs_to_one_exchange(name: &str) -> bool {

@@ -37,7 +37,7 @@ pub struct Attempt(pub(super) Arc<State>);
 
 #[derive(Default)]
 pub(super) struct State {
-    client_key: OnceLock<String>,
+    client_key: Option<String>,
     storage_key: OnceLock<StorageKey>,
     effect: Mutex<Effect>,
     recovery: AtomicBool,
@@ -49,7 +49,7 @@ pub(super) struct State {
 impl Attempt {
     /// The key that the client sent, without quotes. `None` on a route with a derived `key`.
     pub fn client_key(&self) -> Option<&str> {
-        self.0.client_key.get().map(String::as_str)
+        self.0.client_key.as_deref()
     }
 
     /// An idempotency key for a call to another system, such as a payment provider.
@@ -80,16 +80,10 @@ impl Attempt {
         self.0.recovery.load(Relaxed)
     }
 
-    pub(super) fn attach(request: &HttpRequest) -> Self {
-        let attempt = Self(Arc::default());
+    pub(super) fn attach(request: &HttpRequest, client_key: Option<String>) -> Self {
+        let attempt = Self(Arc::new(State { client_key, ..State::default() }));
         request.extensions_mut().insert(attempt.clone());
         attempt
-    }
-
-    pub(super) fn set_client_key(&self, key: Option<String>) {
-        if let Some(key) = key {
-            self.0.client_key.get_or_init(|| key);
-        }
     }
 
     pub(super) fn set_storage_key(&self, key: StorageKey) -> Result<(), Refusal> {
@@ -103,8 +97,8 @@ impl Attempt {
         self.0.recovery.store(recovery, Relaxed);
     }
 
-    pub(super) fn set_must_finish(&self, must_finish: bool) {
-        self.0.must_finish.store(must_finish, Relaxed);
+    pub(super) fn set_must_finish(&self) {
+        self.0.must_finish.store(true, Relaxed);
     }
 
     pub(super) fn must_finish(&self) -> bool {

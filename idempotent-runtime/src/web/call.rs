@@ -8,12 +8,13 @@ use std::task::{Context, Poll};
 use actix_web::dev::Payload;
 use actix_web::{FromRequest, HttpRequest, HttpResponse, Responder};
 use futures_util::future::LocalBoxFuture;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
 use super::attempt::Attempt;
 use super::gate::{Handler, Typed};
 use super::serve::serve;
 use crate::policy::Policy;
+use crate::telemetry;
 
 pub fn is_extractor<T: FromRequest>() {}
 
@@ -43,11 +44,8 @@ impl Call {
 
     /// Not generic, so that the state machine is compiled once and not for each handler.
     fn serve_erased(self, policy: &'static Policy, handler: Box<dyn Handler>) -> Served {
-        let attempt = Attempt::attach(&self.request);
-        // If our span is filtered out, it is the caller's that follows the request to another task.
-        let span = tracing::info_span!("idempotent", storage_key = tracing::field::Empty).or_current();
-        let future = serve(self.request, self.payload, policy, handler, attempt.clone());
-        Served { future: Some(Box::pin(future.instrument(span))), attempt }
+        let (future, attempt) = serve(self.request, self.payload, policy, handler);
+        Served { future: Some(future), attempt, span: telemetry::request_span() }
     }
 }
 
@@ -56,6 +54,7 @@ impl Call {
 pub struct Served {
     future: Option<LocalBoxFuture<'static, HttpResponse>>,
     attempt: Attempt,
+    span: Span,
 }
 
 impl Future for Served {
@@ -64,7 +63,7 @@ impl Future for Served {
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<HttpResponse> {
         // Taken out while it runs, so that a future which panicked is never spawned.
         let Some(mut future) = self.future.take() else { return Poll::Pending };
-        let poll = future.as_mut().poll(context);
+        let poll = self.span.in_scope(|| future.as_mut().poll(context));
         if poll.is_pending() {
             self.future = Some(future);
         }
@@ -79,7 +78,7 @@ impl Drop for Served {
             && self.attempt.must_finish()
             && tokio::runtime::Handle::try_current().is_ok()
         {
-            actix_web::rt::spawn(future);
+            actix_web::rt::spawn(future.instrument(self.span.clone()));
         }
     }
 }

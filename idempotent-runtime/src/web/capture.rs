@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::error::Error;
-use std::future::poll_fn;
+use std::future::{poll_fn, ready};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -10,27 +10,36 @@ use actix_web::HttpResponse;
 use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::http::header::CONTENT_TYPE;
 use bytes::{Bytes, BytesMut};
+use futures_util::future::Either;
 
 use crate::policy::Policy;
 
 type Chunk = Result<Bytes, Box<dyn Error>>;
 
 /// The answer to send, and its whole body if that can be stored.
-pub(super) async fn capture(response: HttpResponse, policy: &Policy) -> (HttpResponse, Option<Bytes>) {
+type Captured = (HttpResponse, Option<Bytes>);
+
+/// Only a streamed body has to be waited for.
+pub(super) fn capture(response: HttpResponse, policy: &Policy) -> impl Future<Output = Captured> {
     if is_endless(&response) {
-        return (response, None);
+        return Either::Left(ready((response, None)));
     }
     if response.body().size() == BodySize::None {
-        return (response, Some(Bytes::new()));
+        return Either::Left(ready((response, Some(Bytes::new()))));
     }
     let (head, body) = response.into_parts();
-    let whole = match body.try_into_bytes() {
-        Ok(whole) => whole,
-        Err(stream) => match Box::pin(collect(stream, policy)).await {
-            Ok(whole) => whole,
-            Err(resumed) => return (head.set_body(resumed.boxed()), None),
-        },
-    };
+    match body.try_into_bytes() {
+        Ok(whole) => Either::Left(ready(with_whole(head, whole, policy))),
+        Err(stream) => Either::Right(Box::pin(async move {
+            match collect(stream, policy).await {
+                Ok(whole) => with_whole(head, whole, policy),
+                Err(resumed) => (head.set_body(resumed.boxed()), None),
+            }
+        })),
+    }
+}
+
+fn with_whole(head: HttpResponse<()>, whole: Bytes, policy: &Policy) -> Captured {
     let stored = (whole.len() <= policy.max_response).then(|| whole.clone());
     (head.set_body(whole.boxed()), stored)
 }

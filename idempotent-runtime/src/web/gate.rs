@@ -19,9 +19,12 @@ thread_local! {
     static ARRIVAL: Cell<Option<Result<Gate, actix_web::Error>>> = const { Cell::new(None) };
 }
 
-/// Collects the values of the attribute's expressions.
+/// Collects the values of the attribute's expressions. Most routes have none, and move only a pointer.
 #[derive(Default)]
-pub struct Gate {
+pub struct Gate(Option<Box<Values>>);
+
+#[derive(Default)]
+pub(super) struct Values {
     pub(super) scope: Vec<String>,
     pub(super) key: Vec<String>,
     pub(super) lock: Vec<String>,
@@ -30,19 +33,24 @@ pub struct Gate {
 
 impl Gate {
     pub fn scope<T: Display + ?Sized>(&mut self, value: &T) {
-        self.scope.push(value.to_string());
+        self.0.get_or_insert_default().scope.push(value.to_string());
     }
 
     pub fn key<T: Display + ?Sized>(&mut self, value: &T) {
-        self.key.push(value.to_string());
+        self.0.get_or_insert_default().key.push(value.to_string());
     }
 
     pub fn lock<T: Display + ?Sized>(&mut self, value: &T) {
-        self.lock.push(value.to_string());
+        self.0.get_or_insert_default().lock.push(value.to_string());
     }
 
     pub fn fingerprint<T: Serialize + ?Sized>(&mut self, value: &T) {
-        self.fingerprint = Some(serde_json::to_vec(value));
+        self.0.get_or_insert_default().fingerprint = Some(serde_json::to_vec(value));
+    }
+
+    pub(super) fn values(&self) -> &Values {
+        static NONE: Values = Values { scope: Vec::new(), key: Vec::new(), lock: Vec::new(), fingerprint: None };
+        self.0.as_deref().unwrap_or(&NONE)
     }
 
     /// Suspends once, with no waker: the runtime polls again only if the body is to run.

@@ -6,8 +6,8 @@ use actix_web::HttpRequest;
 use actix_web::http::header::{CONTENT_TYPE, HeaderValue};
 use bytes::Bytes;
 
-use super::attempt::Attempt;
-use super::gate::Gate;
+use super::exchange::Exchange;
+use super::gate::Values;
 use super::idempotency::Idempotency;
 use crate::client_key;
 use crate::engine::Keyed;
@@ -35,11 +35,9 @@ pub(super) fn client_key(request: &HttpRequest, policy: &Policy) -> Result<Optio
 }
 
 pub(super) fn keyed<'a>(
-    request: &'a HttpRequest,
-    policy: &Policy,
+    Exchange { request, policy, attempt, .. }: &'a Exchange,
     idempotency: &Idempotency,
-    attempt: &'a Attempt,
-    values: &Gate,
+    values: &Values,
     body: Bytes,
 ) -> Result<Keyed<'a>, Refusal> {
     let scope = match policy.scope {

@@ -6,6 +6,7 @@ mod body;
 #[allow(missing_docs, reason = "public only for generated code")]
 mod call;
 mod capture;
+mod exchange;
 #[allow(missing_docs, reason = "public only for generated code")]
 mod gate;
 mod idempotency;

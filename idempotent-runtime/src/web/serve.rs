@@ -10,47 +10,44 @@ use futures_util::FutureExt;
 
 use super::attempt::Attempt;
 use super::capture::capture;
+use super::exchange::{Exchange, Labelled};
 use super::gate::{self, Handler, Run};
 use super::idempotency::Idempotency;
-use super::{answer, body, identify, refusal};
+use super::{answer, body, identify};
 use crate::engine::{self, Ending, Hold, Needs, Outcome, Start};
 use crate::key::StorageKey;
 use crate::policy::Policy;
 use crate::rejection::Refusal;
-use crate::telemetry::Timer;
 
-/// An answer, and how it came about: the `outcome` of events and metrics.
-type Labelled = (HttpResponse, &'static str);
-
-pub(super) async fn serve(
+/// Gives the request's future, and its attempt.
+pub(super) fn serve(
     request: HttpRequest,
     payload: Payload,
     policy: &'static Policy,
     handler: Box<dyn Handler>,
-    attempt: Attempt,
-) -> HttpResponse {
-    let timer = Timer::start();
-    let (response, outcome) = match respond(&request, payload, policy, handler, &attempt).await {
-        Ok(labelled) => labelled,
-        Err(refusal) => (refusal::answer(refusal, &request), refusal.status_and_code().1),
+) -> (Run, Attempt) {
+    // 1. Read the key.
+    let (client_key, checked) = match identify::client_key(&request, policy) {
+        Ok(client_key) => (client_key, Ok(())),
+        Err(refusal) => (None, Err(refusal)),
     };
-    timer.request(outcome, || request.match_pattern().unwrap_or_default());
-    response
+    let attempt = Attempt::attach(&request, client_key);
+    let exchange = Exchange::new(request, policy, attempt.clone());
+    let future: Run = match checked {
+        Ok(()) if exchange.is_keyed() || policy.locks => {
+            Box::pin(async move { exchange.report(respond(&exchange, payload, handler).await) })
+        }
+        Ok(()) => Box::pin(async move { exchange.report(respond_unprotected(&exchange, payload, handler).await) }),
+        Err(refusal) => Box::pin(async move { exchange.report(exchange.idempotency().and(Err(refusal))) }),
+    };
+    (future, attempt)
 }
 
-async fn respond(
-    request: &HttpRequest,
-    mut payload: Payload,
-    policy: &'static Policy,
-    handler: Box<dyn Handler>,
-    attempt: &Attempt,
-) -> Result<Labelled, Refusal> {
-    let idempotency = Idempotency::for_route(request, policy)?;
+async fn respond(exchange: &Exchange, mut payload: Payload, handler: Box<dyn Handler>) -> Result<Labelled, Refusal> {
+    let Exchange { request, policy, attempt, .. } = exchange;
+    let idempotency = exchange.idempotency()?;
     let mut permit = idempotency.engine().load.permit();
-
-    // 1. Read the key.
-    attempt.set_client_key(identify::client_key(request, policy)?);
-    let is_keyed = attempt.client_key().is_some() || policy.derives_key;
+    let is_keyed = exchange.is_keyed();
 
     // 2. Buffer the body, and run the handler's extractors and the attribute's expressions.
     let mut body = Bytes::new();
@@ -61,26 +58,28 @@ async fn respond(
         }
     }
     let mut run = handler.start(request.clone(), payload, policy);
-    let values = match gate::reach(&mut run).await {
-        Ok(values) => values,
+    let gate = match gate::reach(&mut run).await {
+        Ok(gate) => gate,
         Err(response) => return Ok((response, "not_admitted")),
     };
 
     // 3. Work out the scope and the fingerprint.
-    let key = is_keyed.then(|| identify::keyed(request, policy, idempotency, attempt, &values, body)).transpose()?;
-    let needs = Needs { policy, key, lock: policy.locks.then(|| StorageKey::for_lock(&values.lock)) };
+    let needs = Needs {
+        key: is_keyed.then(|| identify::keyed(exchange, idempotency, gate.values(), body)).transpose()?,
+        lock: policy.locks.then(|| StorageKey::for_lock(&gate.values().lock)),
+    };
 
     // 4. Claim the key and take the lock. From here on, the request ends even if its client leaves.
-    attempt.set_must_finish(!needs.is_empty());
-    let hold = match idempotency.engine().start(&needs, &mut permit).await? {
-        Start::Run(hold) => hold,
-        Start::Replay(record) => return Ok((answer::replay(&record)?, "replayed")),
-    };
+    attempt.set_must_finish();
+    let mut hold = Hold::empty(idempotency.engine(), policy);
+    if let Start::Replay(record) = hold.start(&needs, &mut permit).await? {
+        return Ok((answer::replay(&record)?, "replayed"));
+    }
 
     // 5. Run the handler.
     attempt.set_recovery(hold.is_recovery());
     let (response, ending) = {
-        let work = AssertUnwindSafe(conclude(run, idempotency, policy, attempt, &hold)).catch_unwind();
+        let work = AssertUnwindSafe(conclude(run, exchange, idempotency, &hold)).catch_unwind();
         hold.renew_during(pin!(work)).await.unwrap_or_else(|_| panicked())
     };
 
@@ -104,14 +103,30 @@ async fn respond(
     Ok((response, outcome))
 }
 
+/// With no key and no lock there is nothing to claim or record, and the future is much smaller.
+async fn respond_unprotected(
+    exchange: &Exchange,
+    payload: Payload,
+    handler: Box<dyn Handler>,
+) -> Result<Labelled, Refusal> {
+    #[cfg_attr(not(feature = "postgres"), expect(unused_variables))]
+    let idempotency = exchange.idempotency()?;
+    let mut run = handler.start(exchange.request.clone(), payload, exchange.policy);
+    if let Err(response) = gate::reach(&mut run).await {
+        return Ok((response, "not_admitted"));
+    }
+    let response = AssertUnwindSafe(run).catch_unwind().await.unwrap_or_else(|_| panicked().0);
+    #[cfg(feature = "postgres")]
+    if let Some(transaction) = exchange.attempt.take_transaction() {
+        let hold = Hold::empty(idempotency.engine(), exchange.policy);
+        Box::pin(transaction.end(&hold, Ending::Freed, response.status(), exchange.attempt.effect())).await?;
+    }
+    Ok((response, "no_key"))
+}
+
 /// Runs the handler's body, and works out what its answer does to the key.
-async fn conclude(
-    run: Run,
-    idempotency: &Idempotency,
-    policy: &Policy,
-    attempt: &Attempt,
-    hold: &Hold<'_>,
-) -> (HttpResponse, Ending) {
+async fn conclude(run: Run, exchange: &Exchange, idempotency: &Idempotency, hold: &Hold<'_>) -> (HttpResponse, Ending) {
+    let Exchange { policy, attempt, .. } = exchange;
     let response = run.await;
     if !hold.has_key() {
         return (response, Ending::Freed);

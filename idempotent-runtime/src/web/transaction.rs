@@ -29,7 +29,7 @@ enum Stage {
 impl Slot {
     pub(super) fn bind(&self, request: &HttpRequest) {
         let store = Idempotency::of(request)
-            .and_then(|idempotency| (&*idempotency.engine().store.0 as &dyn Any).downcast_ref());
+            .and_then(|idempotency| (&*idempotency.engine().store.inner as &dyn Any).downcast_ref());
         let mut stage = self.0.lock();
         if let (Stage::OtherStore, Some(store)) = (&*stage, store) {
             *stage = Stage::Unused(PostgresStore::clone(store));

@@ -89,7 +89,7 @@ async fn sweep_forever(pools: Weak<Pools>) {
     while let Some(pools) = pools.upgrade() {
         pools.own.refresh(&pools.application);
         let sweep = pools.own.run(&(), |connection, ()| Box::pin(statements::sweep(connection, SWEEP_BATCH)));
-        let swept = tokio::time::timeout(SWEEP_INTERVAL, sweep).await.unwrap_or_else(|_| Err(StoreError::timed_out()));
+        let swept = super::until(tokio::time::Instant::now() + SWEEP_INTERVAL, sweep).await;
         drop(pools);
         if !swept
             .inspect_err(|error| tracing::warn!(%error, "cannot delete expired idempotency records"))

@@ -2,10 +2,12 @@
 
 use std::fmt;
 
+use tokio::time::Instant;
+
 use super::RedisStore;
 use super::link::Link;
 use super::topology::{Topology, Urls};
-use crate::store::{DEADLINE, StorageKey, StoreError};
+use crate::store::{DEADLINE, StorageKey, StoreError, until};
 
 /// Sets up a [`RedisStore`].
 #[must_use]
@@ -97,7 +99,7 @@ impl RedisBuilder {
     /// If the server cannot be reached, is older than Redis 7.0, is a replica, or may evict keys.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
         let check = async { Link::unchecked(&self.0).await?.check(&self.0).await };
-        tokio::time::timeout(2 * DEADLINE, check).await.unwrap_or_else(|_| Err(StoreError::timed_out()))?;
+        until(Instant::now() + 2 * DEADLINE, check).await?;
         Ok(RedisStore::new(self.0))
     }
 

@@ -9,12 +9,12 @@ use parking_lot::RwLock;
 use redis::Value;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{Mutex, mpsc, oneshot};
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::batch::{Batch, Operation};
 use super::builder::Settings;
 use super::link::Link;
-use crate::store::{DEADLINE, StorageKey, StoreError};
+use crate::store::{DEADLINE, StorageKey, StoreError, until};
 
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 
@@ -66,6 +66,26 @@ async fn gather(inbox: &mut mpsc::UnboundedReceiver<Request>, requests: &mut Vec
     }
 }
 
+pub(super) struct Pace {
+    batch_size: usize,
+    /// How many batches may be on their way. Without a limit, no operation queues, and the deadline
+    /// of its batch is its own.
+    pub(super) max_batches: Option<usize>,
+}
+
+impl Pace {
+    pub(super) fn of(settings: &Settings) -> Self {
+        match settings.replicas {
+            // Each key has its own node.
+            _ if settings.topology.is_cluster() => Self { batch_size: 1, max_batches: Some(1024) },
+            // Larger batches would move in a convoy, and leave the worker idle while a distant server answers.
+            0 => Self { batch_size: 64, max_batches: None },
+            // Waits for replicas take turns on the connection, so fewer and larger batches are faster.
+            _ => Self { batch_size: 512, max_batches: Some(2) },
+        }
+    }
+}
+
 struct Lane {
     settings: Arc<Settings>,
     link: Mutex<Option<Arc<Link>>>,
@@ -73,21 +93,14 @@ struct Lane {
 
 impl Lane {
     async fn run(self, mut inbox: mpsc::UnboundedReceiver<Request>) {
-        let (batch_size, max_batches) = match self.settings.replicas {
-            // Each key has its own node.
-            _ if self.settings.topology.is_cluster() => (1, 1024),
-            // Larger batches would move in a convoy, and leave the worker idle while a distant server answers.
-            0 => (64, 128),
-            // Waits for replicas take turns on the connection, so fewer and larger batches are faster.
-            _ => (512, 2),
-        };
+        let Pace { batch_size, max_batches } = Pace::of(&self.settings);
         let mut batches = FuturesUnordered::new();
         let mut requests = Vec::new();
         loop {
             tokio::select! {
                 biased;
                 Some(()) = batches.next() => {}
-                1.. = inbox.recv_many(&mut requests, batch_size), if batches.len() < max_batches => {
+                1.. = inbox.recv_many(&mut requests, batch_size), if max_batches.is_none_or(|max| batches.len() < max) => {
                     gather(&mut inbox, &mut requests, batch_size).await;
                     let count = requests.len();
                     let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
@@ -106,14 +119,12 @@ impl Lane {
         let mut resent = false;
         // Sent once more on a new connection, because one that was closed while idle fails only on use.
         let error = loop {
-            let link = match timeout_at(deadline, self.link()).await {
-                Ok(Ok(link)) => link,
-                Ok(Err(error)) => break error,
-                Err(_) => break StoreError::timed_out(),
+            let link = match until(deadline, self.link()).await {
+                Ok(link) => link,
+                Err(error) => break error,
             };
             let batch = Batch { operations: &operations, settings: &self.settings, has_ifeq: link.has_ifeq };
-            let sent = timeout_at(deadline, link.send(batch.pipeline(), &self.settings, first_key)).await;
-            let error = match sent.unwrap_or_else(|_| Err(StoreError::timed_out())) {
+            let error = match until(deadline, link.send(batch.pipeline(), &self.settings, first_key)).await {
                 Ok(replies) => {
                     let mut healthy = true;
                     for (sender, result) in senders.into_iter().zip(batch.results(replies)) {
@@ -122,13 +133,13 @@ impl Lane {
                     }
                     // A primary that has lost its replicas may have been replaced by one of them.
                     if !healthy {
-                        self.discard(&link).await;
+                        link.discard();
                     }
                     return;
                 }
                 Err(error) => error,
             };
-            self.discard(&link).await;
+            link.discard();
             if std::mem::replace(&mut resent, true) || Instant::now() >= deadline {
                 break error;
             }
@@ -141,13 +152,10 @@ impl Lane {
 
     async fn link(&self) -> Result<Arc<Link>, StoreError> {
         let mut current = self.link.lock().await;
+        current.take_if(|link| link.is_discarded());
         match &*current {
             Some(link) => Ok(Arc::clone(link)),
             None => Ok(Arc::clone(current.insert(Arc::new(Box::pin(Link::open(&self.settings)).await?)))),
         }
-    }
-
-    async fn discard(&self, failed: &Arc<Link>) {
-        self.link.lock().await.take_if(|current| Arc::ptr_eq(current, failed));
     }
 }

@@ -1,13 +1,17 @@
 //! One open connection, to a primary or to a cluster.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 #[cfg(feature = "redis-cluster")]
 use redis::cluster_routing::{MultipleNodeRoutingInfo, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
 use redis::{Cmd, FromRedisValue, Pipeline, Value};
+use tokio::time::Instant;
 
 use super::builder::Settings;
 use super::server::Server;
-use crate::store::{StorageKey, StoreError};
+use crate::store::{DEADLINE, StorageKey, StoreError, until};
 
 pub(super) enum Connection {
     Primary {
@@ -21,6 +25,7 @@ pub(super) enum Connection {
 pub(super) struct Link {
     connection: Connection,
     pub(super) has_ifeq: bool,
+    discarded: AtomicBool,
 }
 
 impl Link {
@@ -38,7 +43,16 @@ impl Link {
         let connection = settings.topology.connect().await;
         let connection =
             connection.map_err(|error| StoreError::refused(format!("cannot connect to Redis: {error}")))?;
-        Ok(Self { connection, has_ifeq: false })
+        Ok(Self { connection, has_ifeq: false, discarded: AtomicBool::new(false) })
+    }
+
+    /// Has the next batch open another link.
+    pub(super) fn discard(&self) {
+        self.discarded.store(true, Relaxed);
+    }
+
+    pub(super) fn is_discarded(&self) -> bool {
+        self.discarded.load(Relaxed)
     }
 
     pub(super) async fn check(&self, settings: &Settings) -> Result<Vec<Server>, StoreError> {
@@ -81,7 +95,7 @@ impl Link {
                 }
             }
         };
-        tokio::time::timeout(crate::store::DEADLINE, reply).await.unwrap_or_else(|_| Err(StoreError::timed_out()))
+        until(Instant::now() + DEADLINE, reply).await
     }
 
     /// Sends a pipeline to the primary that has `key`. An error means that this link is no good.

@@ -13,13 +13,14 @@ use std::time::Duration;
 
 use redis::Value;
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 
 use self::batch::Operation;
 pub use self::builder::RedisBuilder;
 use self::builder::Settings;
-use self::lane::Lanes;
+use self::lane::{Lanes, Pace};
 use self::link::Link;
-use super::{Bytes, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait};
+use super::{Bytes, DEADLINE, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait, until};
 
 /// A value that is worth keeping out of the queue, where it would be copied twice more.
 const LARGE_VALUE: usize = 32 << 10;
@@ -57,6 +58,17 @@ impl RedisStore {
     fn send(&self, key: StorageKey, operation: Operation) -> impl Future<Output = Result<Value, StoreError>> {
         self.0.lanes.send(&self.0.settings, key, operation)
     }
+
+    async fn send_in_turn(&self, key: StorageKey, swap: &Swap, by_script: bool) -> Result<Value, StoreError> {
+        let _turn = if is_large(swap) { self.0.large_writes.acquire().await.ok() } else { None };
+        self.send(key, Operation::Swap { swap: swap.clone(), by_script }).await
+    }
+
+    /// A full server refuses even a `SET` that would write nothing, but it can still replay.
+    async fn find_after(&self, key: StorageKey, refusal: Value) -> Result<Inserted, StoreError> {
+        let Entry { value, life } = self.read(key).await?.ok_or_else(|| unexpected(refusal))?;
+        Ok(Inserted::Found { value, life: Some(life) })
+    }
 }
 
 impl fmt::Debug for RedisStore {
@@ -68,14 +80,11 @@ impl fmt::Debug for RedisStore {
 #[async_trait]
 impl Store for RedisStore {
     async fn insert(&self, key: StorageKey, value: Bytes, life: Duration) -> Result<Inserted, StoreError> {
+        let deadline = Instant::now() + DEADLINE;
         match self.send(key, Operation::Insert(Entry { value, life })).await? {
             Value::Nil => Ok(Inserted::Written),
             Value::BulkString(value) => Ok(Inserted::Found { value: value.into(), life: None }),
-            // A full server refuses even a `SET` that would write nothing, but it can still replay.
-            refusal => match self.read(key).await? {
-                Some(Entry { value, life }) => Ok(Inserted::Found { value, life: Some(life) }),
-                None => Err(unexpected(refusal)),
-            },
+            refusal => Box::pin(until(deadline, self.find_after(key, refusal))).await,
         }
     }
 
@@ -95,14 +104,16 @@ impl Store for RedisStore {
     }
 
     async fn swap(&self, key: StorageKey, swap: Swap) -> Result<bool, StoreError> {
-        let mut _turn = None;
-        if swap.new.as_ref().is_some_and(|new| new.value.len() > LARGE_VALUE) {
-            _turn = self.0.large_writes.acquire().await.ok();
-        }
-        let reply = match self.send(key, Operation::Swap { swap: swap.clone(), by_script: false }).await? {
+        let deadline = Instant::now() + DEADLINE;
+        let in_turn = |by_script| Box::pin(until(deadline, self.send_in_turn(key, &swap, by_script)));
+        let reply = match is_large(&swap) {
+            true => in_turn(false).await?,
+            false => self.send(key, Operation::Swap { swap: swap.clone(), by_script: false }).await?,
+        };
+        let reply = match reply {
             Value::Nil if !swap.or_absent => return Ok(false),
             // `SET IFEQ` writes neither to an absent key nor to a full server.
-            Value::Nil | Value::ServerError(_) => self.send(key, Operation::Swap { swap, by_script: true }).await?,
+            Value::Nil | Value::ServerError(_) => in_turn(true).await?,
             reply => reply,
         };
         match reply {
@@ -133,6 +144,14 @@ impl Store for RedisStore {
         }
         Ok(keys)
     }
+
+    fn keeps_deadline(&self) -> bool {
+        Pace::of(&self.0.settings).max_batches.is_none()
+    }
+}
+
+fn is_large(swap: &Swap) -> bool {
+    swap.new.as_ref().is_some_and(|new| new.value.len() > LARGE_VALUE)
 }
 
 /// Shows no value, which could be an answer's body, and no error text that may quote a command.
