@@ -1,12 +1,13 @@
 //! Child processes and their ports.
 
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use tokio::net::TcpSocket;
 
 /// A port below the ephemeral range, so that no outgoing connection takes it while its server is down.
 pub fn free_port() -> u16 {
@@ -14,7 +15,11 @@ pub fn free_port() -> u16 {
     loop {
         let port =
             10_000 + ((std::process::id() % 20_000 * 997 + NEXT.fetch_add(1, Ordering::Relaxed)) % 20_000) as u16;
-        if TcpStream::connect(("127.0.0.1", port)).is_err() && TcpListener::bind(("127.0.0.1", port)).is_ok() {
+        // It never listens: a child that another thread is starting would hold it open for a moment,
+        // and it would pass for the server.
+        let probe = TcpSocket::new_v4().unwrap();
+        probe.set_reuseaddr(true).unwrap();
+        if probe.bind(([127, 0, 0, 1], port).into()).is_ok() {
             return port;
         }
     }
