@@ -42,6 +42,7 @@ async fn the_end_decides_what_a_retry_gets(world: World) {
         assert_eq!(second.body == first.body, retry.ends_with("replayed"));
         assert_eq!(world.runs() - before, if retry == runs_again { 2 } else { 1 });
     }
+    world.post("/pay").doing("panic").send().await.is("500");
     world.post("/pay").key("body").doing("stream panics").send().await.is("500");
     world.post("/pay").key("body").send().await.is(unknown);
 }

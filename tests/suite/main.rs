@@ -22,6 +22,7 @@ mod redis_setup;
 mod redis_topologies;
 mod setup;
 mod simulation;
+mod store_calls;
 mod telemetry;
 mod transactions;
 mod transport;
