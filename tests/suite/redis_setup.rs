@@ -53,7 +53,7 @@ async fn a_unix_socket_and_resp3_work() {
 
 #[actix_web::test]
 async fn tls_needs_the_private_authority() {
-    let tls = Tls::start();
+    let tls = Tls::with("");
     let builder = || RedisStore::builder(&tls.url).client_certificate(tls.certificate.clone(), tls.key.clone());
     assert!(builder().connect().await.unwrap_err().to_string().contains("certificate"));
     suite::run(&builder().root_certificate(tls.authority.clone()).connect().await.unwrap()).await;

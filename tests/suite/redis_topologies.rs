@@ -1,13 +1,14 @@
 //! Replicas, Sentinel and Cluster.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use futures_util::future::{join, join_all};
 use idempotent_runtime::RedisStore;
-use idempotent_runtime::store::suite;
-use test_servers::{Cluster, Redis, Sentinel};
+use idempotent_runtime::store::{Inserted, StorageKey, Store, suite};
+use test_servers::{Cluster, Redis, Sentinel, Tls, free_port, wait_until};
 
-use crate::support::{Backend, World, sleep};
+use crate::support::{Backend, World, eventually, sleep};
 
 /// Pays with new keys while `disturb` runs on another thread. Each must run once and be replayed.
 async fn under_load<T: Send + 'static>(world: &World, disturb: impl FnOnce() -> T + Send + 'static) -> T {
@@ -72,7 +73,7 @@ async fn sentinel_passes_the_suite_and_heals_after_failovers() {
     under_load(&world, move || {
         let old = group.primary();
         group.servers[old].process.freeze();
-        test_servers::wait_until("a replica is promoted", || group.primary() != old);
+        wait_until("a replica is promoted", || group.primary() != old);
         group.sentinels[0].process.freeze();
         group
     })
@@ -91,11 +92,88 @@ async fn a_cluster_passes_the_suite_and_heals_after_resharding_and_failover() {
         cluster
     })
     .await;
-    under_load(&world, move || {
+    let has_new_primary = |cluster: &Cluster, shard: usize| {
+        [3, 6].iter().any(|replica| cluster.nodes[shard + replica].info::<String>("role").unwrap() == "master")
+    };
+    cluster = under_load(&world, move || {
         cluster.nodes[2].process.kill();
-        let is_primary = |index: usize| cluster.nodes[index].info::<String>("role").unwrap() == "master";
-        test_servers::wait_until("a replica is promoted", || is_primary(5) || is_primary(8));
+        wait_until("a replica is promoted", || has_new_primary(&cluster, 2));
         cluster
     })
     .await;
+    under_load(&world, move || {
+        cluster.nodes[1].process.freeze();
+        wait_until("a replica is promoted", || has_new_primary(&cluster, 1));
+        cluster
+    })
+    .await;
+}
+
+fn calls(nodes: &[Redis], command: &str) -> usize {
+    let statistics = nodes.iter().filter_map(|node| node.info::<String>(&format!("cmdstat_{command}")));
+    statistics.map(|line| line.split(['=', ',']).nth(1).unwrap().parse::<usize>().unwrap()).sum()
+}
+
+async fn insert(store: &RedisStore, key: u8, value: u8) -> Inserted {
+    store.insert([key; 32].into(), vec![value].into(), Duration::from_secs(600)).await.unwrap()
+}
+
+/// Reads until the store has learnt the shards, which shows as a read on a connection of its own.
+async fn until_direct(store: &RedisStore, nodes: &[Redis]) {
+    let reader = async || {
+        store.read([0; 32].into()).await.unwrap();
+        let clients: String = nodes.iter().map(|node| node.run::<String>("CLIENT LIST")).collect();
+        let readers = clients.lines().filter(|client| client.contains("cmd=eval"));
+        readers.map(|client| client.split(' ').nth(1).unwrap().to_owned()).collect::<Vec<_>>()
+    };
+    let first = reader().await;
+    eventually("the store reads on another connection", async || {
+        reader().await.iter().any(|address| !first.contains(address))
+    })
+    .await;
+}
+
+#[actix_web::test]
+async fn simultaneous_writes_to_a_cluster_share_a_wait_and_each_gets_its_own_reply() {
+    let cluster = Cluster::start();
+    let store = RedisStore::cluster(cluster.urls()).connect().await.unwrap();
+    until_direct(&store, &cluster.nodes).await;
+    let inserted = join_all((0..=255).map(|key| insert(&store, key, key))).await;
+    assert!(inserted.iter().all(|inserted| *inserted == Inserted::Written));
+    assert!((3..32).contains(&calls(&cluster.nodes, "wait")), "{}", calls(&cluster.nodes, "wait"));
+    let found = join_all((0..=255).map(|key| store.read([key; 32].into()))).await;
+    assert!(found.into_iter().map(|entry| entry.unwrap().unwrap().value[0]).eq(0..=255));
+
+    // With no replica to confirm them, no write of a batch counts.
+    cluster.nodes[3..].iter().for_each(|replica| replica.process.freeze());
+    let key = |first: u8| StorageKey::from(std::array::from_fn(|index| first + index as u8));
+    let unconfirmed = (0..30).map(|first| store.insert(key(first), "v".into(), Duration::from_secs(600)));
+    assert!(join_all(unconfirmed).await.iter().all(Result::is_err));
+}
+
+#[actix_web::test]
+async fn a_key_does_not_look_free_while_its_slot_is_half_moved() {
+    let cluster = Cluster::start();
+    let store = RedisStore::cluster(cluster.urls()).prefix("{b}").connect().await.unwrap();
+    until_direct(&store, &cluster.nodes).await;
+    assert!(insert(&store, 1, 1).await == Inserted::Written);
+    cluster.begin_moving(cluster.nodes[0].run("CLUSTER KEYSLOT b"), 0, 1);
+    let (old, new) = join(insert(&store, 1, 9), insert(&store, 2, 2)).await;
+    assert!(old == Inserted::Found { value: vec![1].into(), life: None } && new == Inserted::Written);
+    assert_eq!([0, 1].map(|node| cluster.nodes[node].run::<usize>("DBSIZE")), [1, 1]);
+}
+
+#[actix_web::test]
+async fn a_clusters_nodes_are_reached_with_its_password_and_certificates() {
+    let cluster = format!("cluster-enabled yes\ncluster-port {}\ncluster-announce-ip 127.0.0.1", free_port());
+    let tls = Tls::with(&format!("{cluster}\ntls-cluster yes\nuser shop on >secret ~* +@all"));
+    tls.server.run::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    wait_until("the cluster is up", || tls.server.run::<String>("CLUSTER INFO").contains("cluster_state:ok"));
+    let builder = RedisStore::cluster([tls.url.replace("://", "://shop:secret@")]).replicas(0);
+    let builder = builder.root_certificate(&*tls.authority).client_certificate(&*tls.certificate, &*tls.key);
+    let store = builder.connect().await.unwrap();
+    until_direct(&store, std::slice::from_ref(&tls.server)).await;
+    let clients = tls.server.run::<String>("CLIENT LIST");
+    assert!(clients.lines().filter(|client| client.contains("cmd=eval")).all(|client| client.contains("user=shop")));
+    suite::run(&store).await;
 }

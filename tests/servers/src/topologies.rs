@@ -100,11 +100,16 @@ impl Cluster {
         self.nodes[index].run("CLUSTER MYID")
     }
 
+    /// From now on, the slot's new keys go to `to`, and its old ones are still on `from`.
+    pub fn begin_moving(&self, slot: u16, from: usize, to: usize) {
+        self.nodes[to].run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
+        self.nodes[from].run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+    }
+
     /// Moves a slot and its keys, as `redis-cli --cluster reshard` does.
     pub fn move_slot(&self, slot: u16, from: usize, to: usize) {
         let (source, target) = (&self.nodes[from], &self.nodes[to]);
-        target.run::<()>(&format!("CLUSTER SETSLOT {slot} IMPORTING {}", self.id(from)));
-        source.run::<()>(&format!("CLUSTER SETSLOT {slot} MIGRATING {}", self.id(to)));
+        self.begin_moving(slot, from, to);
         while let Some(key) = source.run::<Vec<String>>(&format!("CLUSTER GETKEYSINSLOT {slot} 1")).pop() {
             source.run::<()>(&format!("MIGRATE 127.0.0.1 {} {key} 0 5000", target.port()));
         }
@@ -120,11 +125,14 @@ pub struct Tls {
     pub authority: String,
     pub certificate: String,
     pub key: String,
-    _server: (Redis, TempDir),
+    /// Its plain port, for the test's own commands.
+    pub server: Redis,
+    _folder: TempDir,
 }
 
 impl Tls {
-    pub fn start() -> Self {
+    /// With more lines of `redis.conf`.
+    pub fn with(settings: &str) -> Self {
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         parameters.distinguished_name.push(DnType::CommonName, "test authority");
@@ -135,7 +143,7 @@ impl Tls {
         let (authority, key) = (issuer.pem(), pair.serialize_pem());
 
         let (folder, port) = (TempDir::new().unwrap(), free_port());
-        let mut settings = format!("tls-port {port}\n");
+        let mut settings = format!("{settings}\ntls-port {port}\n");
         for (name, pem) in [("tls-ca-cert-file", &authority), ("tls-cert-file", &certificate), ("tls-key-file", &key)] {
             let file = folder.path().join(name);
             std::fs::write(&file, pem).unwrap();
@@ -143,6 +151,6 @@ impl Tls {
         }
         let server = Redis::with(&settings);
         server.run::<()>("PING");
-        Self { url: format!("rediss://127.0.0.1:{port}"), authority, certificate, key, _server: (server, folder) }
+        Self { url: format!("rediss://127.0.0.1:{port}"), authority, certificate, key, server, _folder: folder }
     }
 }

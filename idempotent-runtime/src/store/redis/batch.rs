@@ -1,5 +1,7 @@
 //! Operations as one pipeline, and its replies back as one for each operation.
 
+use std::iter::repeat_n;
+
 use redis::{Cmd, Pipeline, Value};
 
 use super::builder::Settings;
@@ -31,12 +33,12 @@ struct Set<'a> {
 }
 
 impl Batch<'_> {
-    /// The script with its operations, then the others, then the wait for replicas.
+    /// The scripts with their operations, then the others, then the wait for replicas.
     pub(super) fn pipeline(&self) -> Pipeline {
         let mut pipeline = Pipeline::with_capacity(self.operations.len() + 1);
         let mut name = Vec::new();
-        if self.scripted().next().is_some() {
-            pipeline.add_command(self.script(&mut name));
+        for operations in self.scripted().chunks(self.script_size()) {
+            pipeline.add_command(self.script(operations, &mut name));
         }
         for (key, operation) in self.operations {
             let Some(Set { entry, expected }) = self.as_set(operation) else { continue };
@@ -55,14 +57,14 @@ impl Batch<'_> {
         pipeline
     }
 
-    fn script(&self, name: &mut Vec<u8>) -> Cmd {
-        let count = self.scripted().count();
+    fn script(&self, operations: &[&(StorageKey, Operation)], name: &mut Vec<u8>) -> Cmd {
+        let count = operations.len();
         let mut script = Cmd::with_capacity(3 + 5 * count, SCRIPT.len() + 768 * count);
         script.arg("EVAL").arg(SCRIPT).arg(count);
-        for (key, _) in self.scripted() {
+        for (key, _) in operations {
             script.arg(self.settings.name_of(key, name));
         }
-        for (_, operation) in self.scripted() {
+        for (_, operation) in operations {
             let Operation::Swap { swap, .. } = operation else {
                 script.arg(&["?", "", "", ""]);
                 continue;
@@ -87,11 +89,14 @@ impl Batch<'_> {
         let replicated =
             !self.waits() || matches!(replies.pop(), Some(Value::Int(count)) if count >= i64::from(wanted));
         let mut replies = replies.into_iter();
-        let mut scripted = match self.scripted().next().and_then(|_| replies.next()) {
-            Some(Value::Array(replies)) => replies,
-            failure => failure.map(|failure| vec![failure; self.operations.len()]).unwrap_or_default(),
+        let mut scripted = Vec::new();
+        for (operations, reply) in self.scripted().chunks(self.script_size()).zip(&mut replies) {
+            match reply {
+                Value::Array(replies) => scripted.extend(replies),
+                failure => scripted.extend(repeat_n(failure, operations.len())),
+            }
         }
-        .into_iter();
+        let mut scripted = scripted.into_iter();
         self.operations.iter().map(move |(_, operation)| {
             let reply = if self.as_set(operation).is_some() { replies.next() } else { scripted.next() };
             match reply.ok_or_else(|| StoreError::uncertain("Redis left out a reply"))? {
@@ -115,8 +120,13 @@ impl Batch<'_> {
         }
     }
 
-    fn scripted(&self) -> impl Iterator<Item = &(StorageKey, Operation)> {
-        self.operations.iter().filter(|(_, operation)| self.as_set(operation).is_none())
+    fn scripted(&self) -> Vec<&(StorageKey, Operation)> {
+        self.operations.iter().filter(|(_, operation)| self.as_set(operation).is_none()).collect()
+    }
+
+    /// How many operations one script takes. In a cluster, its keys would have to share a slot.
+    fn script_size(&self) -> usize {
+        if self.settings.topology.is_cluster() { 1 } else { usize::MAX }
     }
 
     fn waits(&self) -> bool {

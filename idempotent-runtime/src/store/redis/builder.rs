@@ -98,7 +98,7 @@ impl RedisBuilder {
     ///
     /// If the server cannot be reached, is older than Redis 7.0, is a replica, or may evict keys.
     pub async fn connect(self) -> Result<RedisStore, StoreError> {
-        let check = async { Link::unchecked(&self.0).await?.check(&self.0).await };
+        let check = async { Link::unchecked(&self.0, None).await?.check(&self.0).await };
         until(Instant::now() + 2 * DEADLINE, check).await?;
         Ok(RedisStore::new(self.0))
     }
@@ -106,7 +106,7 @@ impl RedisBuilder {
     /// The servers, fit or not; how many replicas a write waits for; and the store.
     #[cfg(feature = "cli")]
     pub(crate) async fn survey(self) -> Result<(Vec<super::server::Server>, u32, RedisStore), StoreError> {
-        let servers = Link::unchecked(&self.0).await?.servers().await?;
+        let servers = Link::unchecked(&self.0, None).await?.servers().await?;
         Ok((servers, self.0.replicas, RedisStore::new(self.allow_eviction().0)))
     }
 }

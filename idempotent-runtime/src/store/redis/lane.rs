@@ -6,19 +6,17 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::RwLock;
-use redis::Value;
 use tokio::runtime::{self, Handle};
-use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::batch::{Batch, Operation};
+use super::batch::Operation;
 use super::builder::Settings;
-use super::link::Link;
-use crate::store::{DEADLINE, StorageKey, StoreError, until};
+use super::courier::{Courier, Parcel, Reply};
+use crate::store::{DEADLINE, StorageKey, StoreError};
 
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 
-type Reply = Result<Value, StoreError>;
 type Request = ((StorageKey, Operation), oneshot::Sender<Reply>);
 
 /// One lane for each runtime, because a connection is driven by the runtime that opened it.
@@ -46,7 +44,7 @@ impl Lanes {
         }
         let (lane, inbox) = mpsc::unbounded_channel();
         let _ = lane.send(request);
-        tokio::spawn(Lane { settings: Arc::clone(settings), link: Mutex::new(None) }.run(inbox));
+        tokio::spawn(run(Courier::new(Arc::clone(settings), None), inbox));
         let mut lanes = self.0.write();
         lanes.retain(|(id, lane)| *id != runtime && !lane.is_closed());
         lanes.push((runtime, lane));
@@ -76,8 +74,8 @@ pub(super) struct Pace {
 impl Pace {
     pub(super) fn of(settings: &Settings) -> Self {
         match settings.replicas {
-            // Each key has its own node.
-            _ if settings.topology.is_cluster() => Self { batch_size: 1, max_batches: Some(1024) },
+            // A batch is shared out among the nodes, and one that is down must not hold up the others.
+            _ if settings.topology.is_cluster() => Self { batch_size: 512, max_batches: None },
             // Larger batches would move in a convoy, and leave the worker idle while a distant server answers.
             0 => Self { batch_size: 64, max_batches: None },
             // Waits for replicas take turns on the connection, so fewer and larger batches are faster.
@@ -86,76 +84,34 @@ impl Pace {
     }
 }
 
-struct Lane {
-    settings: Arc<Settings>,
-    link: Mutex<Option<Arc<Link>>>,
-}
-
-impl Lane {
-    async fn run(self, mut inbox: mpsc::UnboundedReceiver<Request>) {
-        let Pace { batch_size, max_batches } = Pace::of(&self.settings);
-        let mut batches = FuturesUnordered::new();
-        let mut requests = Vec::new();
-        loop {
-            tokio::select! {
-                biased;
-                Some(()) = batches.next() => {}
-                1.. = inbox.recv_many(&mut requests, batch_size), if max_batches.is_none_or(|max| batches.len() < max) => {
-                    gather(&mut inbox, &mut requests, batch_size).await;
-                    let count = requests.len();
-                    let wanted = requests.drain(..).filter(|(_, sender)| !sender.is_closed());
-                    let mut batch = (Vec::with_capacity(count), Vec::with_capacity(count));
-                    batch.extend(wanted);
-                    batches.push(self.deliver(batch.0, batch.1));
-                }
-                else => return,
-            }
-        }
-    }
-
-    async fn deliver(&self, operations: Vec<(StorageKey, Operation)>, senders: Vec<oneshot::Sender<Reply>>) {
-        let Some(&(first_key, _)) = operations.first() else { return };
+async fn run(courier: Courier, mut inbox: mpsc::UnboundedReceiver<Request>) {
+    let Pace { batch_size, max_batches } = Pace::of(&courier.settings);
+    #[cfg(feature = "redis-cluster")]
+    let shards = super::shards::Shards::default();
+    let deliver = async |parcel: Parcel| {
         let deadline = Instant::now() + DEADLINE;
-        let mut resent = false;
-        // Sent once more on a new connection, because one that was closed while idle fails only on use.
-        let error = loop {
-            let link = match until(deadline, self.link()).await {
-                Ok(link) => link,
-                Err(error) => break error,
-            };
-            let batch = Batch { operations: &operations, settings: &self.settings, has_ifeq: link.has_ifeq };
-            let error = match until(deadline, link.send(batch.pipeline(), &self.settings, first_key)).await {
-                Ok(replies) => {
-                    let mut healthy = true;
-                    for (sender, result) in senders.into_iter().zip(batch.results(replies)) {
-                        healthy &= result.is_ok();
-                        let _ = sender.send(result);
-                    }
-                    // A primary that has lost its replicas may have been replaced by one of them.
-                    if !healthy {
-                        link.discard();
-                    }
-                    return;
-                }
-                Err(error) => error,
-            };
-            link.discard();
-            if std::mem::replace(&mut resent, true) || Instant::now() >= deadline {
-                break error;
-            }
-        };
-        let error = if resent { error.after_resend() } else { error };
-        for sender in senders {
-            let _ = sender.send(Err(error.clone()));
+        #[cfg(feature = "redis-cluster")]
+        if courier.settings.topology.is_cluster() {
+            return Box::pin(shards.deliver(&courier, parcel, deadline)).await;
         }
-    }
-
-    async fn link(&self) -> Result<Arc<Link>, StoreError> {
-        let mut current = self.link.lock().await;
-        current.take_if(|link| link.is_discarded());
-        match &*current {
-            Some(link) => Ok(Arc::clone(link)),
-            None => Ok(Arc::clone(current.insert(Arc::new(Box::pin(Link::open(&self.settings)).await?)))),
+        courier.deliver(parcel, deadline, false).await;
+    };
+    let mut batches = FuturesUnordered::new();
+    let mut requests = Vec::new();
+    loop {
+        let has_room = max_batches.is_none_or(|max| batches.len() < max);
+        tokio::select! {
+            biased;
+            Some(()) = batches.next() => {}
+            1.. = inbox.recv_many(&mut requests, batch_size), if has_room => {
+                gather(&mut inbox, &mut requests, batch_size).await;
+                let mut parcel = (Vec::with_capacity(requests.len()), Vec::with_capacity(requests.len()));
+                parcel.extend(requests.drain(..).filter(|(_, sender)| !sender.is_closed()));
+                if !parcel.0.is_empty() {
+                    batches.push(deliver(parcel));
+                }
+            }
+            else => return,
         }
     }
 }

@@ -6,12 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 use redis::aio::{ConnectionLike, MultiplexedConnection};
 #[cfg(feature = "redis-cluster")]
 use redis::cluster_routing::{MultipleNodeRoutingInfo, Route, RoutingInfo, SingleNodeRoutingInfo, SlotAddr};
-use redis::{Cmd, FromRedisValue, Pipeline, Value};
+use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::Instant;
 
+use super::batch::Batch;
 use super::builder::Settings;
 use super::server::Server;
-use crate::store::{DEADLINE, StorageKey, StoreError, until};
+use super::topology::Node;
+use crate::store::{DEADLINE, StoreError, until};
 
 pub(super) enum Connection {
     Primary {
@@ -30,17 +32,17 @@ pub(super) struct Link {
 
 impl Link {
     /// Connects, and checks the primary: after a failover it is another server, with its own settings.
-    pub(super) async fn open(settings: &Settings) -> Result<Self, StoreError> {
-        let mut link = Self::unchecked(settings).await?;
-        // A cluster is checked at start-up only, or one failed shard would keep us from the others.
-        if !settings.topology.is_cluster() {
+    pub(super) async fn open(settings: &Settings, node: Option<&Node>) -> Result<Self, StoreError> {
+        let mut link = Self::unchecked(settings, node).await?;
+        // A whole cluster is checked at start-up only, or one failed shard would keep us from the others.
+        if matches!(link.connection, Connection::Primary { .. }) {
             link.has_ifeq = link.check(settings).await?.iter().all(Server::has_ifeq);
         }
         Ok(link)
     }
 
-    pub(super) async fn unchecked(settings: &Settings) -> Result<Self, StoreError> {
-        let connection = settings.topology.connect().await;
+    pub(super) async fn unchecked(settings: &Settings, node: Option<&Node>) -> Result<Self, StoreError> {
+        let connection = settings.topology.connect(node).await;
         let connection =
             connection.map_err(|error| StoreError::refused(format!("cannot connect to Redis: {error}")))?;
         Ok(Self { connection, has_ifeq: false, discarded: AtomicBool::new(false) })
@@ -98,20 +100,23 @@ impl Link {
         until(Instant::now() + DEADLINE, reply).await
     }
 
-    /// Sends a pipeline to the primary that has `key`. An error means that this link is no good.
-    #[cfg_attr(not(feature = "redis-cluster"), expect(unused_variables))]
-    pub(super) async fn send(
-        &self,
-        pipeline: Pipeline,
-        settings: &Settings,
-        key: StorageKey,
-    ) -> Result<Vec<Value>, StoreError> {
+    /// The reply to `CLUSTER SLOTS`.
+    #[cfg(feature = "redis-cluster")]
+    pub(super) async fn slot_ranges(&self) -> Result<Vec<Vec<Value>>, StoreError> {
+        let Connection::Cluster(cluster) = &self.connection else { return Ok(Vec::new()) };
+        parse(cluster.clone().req_packed_command(redis::cmd("CLUSTER").arg("SLOTS")).await)
+    }
+
+    /// A whole cluster takes a batch for one key only. An error means that this link is no good.
+    pub(super) async fn send(&self, batch: &Batch<'_>) -> Result<Vec<Value>, StoreError> {
+        let pipeline = batch.pipeline();
         let count = pipeline.len();
         let replies = match &self.connection {
             Connection::Primary { connection, .. } => connection.clone().req_packed_commands(&pipeline, 0, count).await,
             #[cfg(feature = "redis-cluster")]
             Connection::Cluster(cluster) => {
-                let route = Route::with_key(settings.name_of(&key, &mut Vec::new()), SlotAddr::Master);
+                let [(key, _)] = batch.operations else { return Err(StoreError::refused("a batch spans a cluster")) };
+                let route = Route::with_key(batch.settings.name_of(key, &mut Vec::new()), SlotAddr::Master);
                 cluster.clone().route_pipeline(pipeline, 0, count, SingleNodeRoutingInfo::SpecificNode(route)).await
             }
         };

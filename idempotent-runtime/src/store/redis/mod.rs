@@ -2,9 +2,12 @@
 
 mod batch;
 mod builder;
+mod courier;
 mod lane;
 mod link;
 pub(crate) mod server;
+#[cfg(feature = "redis-cluster")]
+mod shards;
 mod topology;
 
 use std::fmt;
@@ -125,7 +128,7 @@ impl Store for RedisStore {
 
     async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
         let settings = &self.0.settings;
-        let link = Link::open(settings).await?;
+        let link = Link::open(settings, None).await?;
         let pattern: String = settings.prefix.chars().flat_map(|character| ['\\', character]).chain(['*']).collect();
         let mut keys = Vec::new();
         for server in link.servers().await? {

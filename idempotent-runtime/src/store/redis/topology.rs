@@ -11,6 +11,9 @@ use crate::store::DEADLINE;
 /// Shorter than the time after which load balancers forget an idle connection.
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 
+/// A cluster node's host and port.
+pub(super) type Node = (String, u16);
+
 pub(super) struct Topology {
     pub(super) urls: Urls,
     #[cfg(feature = "redis-tls")]
@@ -37,9 +40,10 @@ impl Topology {
         }
     }
 
-    pub(super) async fn connect(&self) -> RedisResult<Connection> {
+    #[cfg_attr(not(feature = "redis-cluster"), expect(unused_variables))]
+    pub(super) async fn connect(&self, node: Option<&Node>) -> RedisResult<Connection> {
         match &self.urls {
-            Urls::Single(url) => connect_to(self.client(url)?).await,
+            Urls::Single(url) => connect_to(self.client(parse(url)?)?).await,
             #[cfg(feature = "redis-sentinel")]
             Urls::Sentinel { sentinels, primary } => {
                 if sentinels.is_empty() {
@@ -50,16 +54,19 @@ impl Topology {
                 connect_to(futures_util::future::select_ok(answers).await?.0).await
             }
             #[cfg(feature = "redis-cluster")]
-            Urls::Cluster(nodes) => self.cluster(nodes)?.get_async_connection().await.map(Connection::Cluster),
+            Urls::Cluster(urls) => match node.zip(urls.first()) {
+                Some((node, url)) => connect_to(self.client(moved_to(node, parse(url)?))?).await,
+                None => self.cluster(urls)?.get_async_connection().await.map(Connection::Cluster),
+            },
         }
     }
 
-    fn client(&self, url: &str) -> RedisResult<Client> {
+    fn client(&self, server: ConnectionInfo) -> RedisResult<Client> {
         #[cfg(feature = "redis-tls")]
         if let Some(certificates) = &self.certificates {
-            return Client::build_with_tls(parse(url)?, certificates.clone());
+            return Client::build_with_tls(server, certificates.clone());
         }
-        Client::open(parse(url)?)
+        Client::open(server)
     }
 
     #[cfg(feature = "redis-sentinel")]
@@ -119,6 +126,18 @@ async fn connect_to(client: Client) -> RedisResult<Connection> {
     let config = AsyncConnectionConfig::new().set_connection_timeout(Some(DEADLINE)).set_response_timeout(None);
     let connection = client.get_multiplexed_async_connection_with_config(&config).await?;
     Ok(Connection::Primary { connection, address: client.get_connection_info().addr().to_string() })
+}
+
+/// The same credentials and TLS, at another address.
+#[cfg(feature = "redis-cluster")]
+fn moved_to(node: &Node, server: ConnectionInfo) -> ConnectionInfo {
+    use redis::ConnectionAddr::{Tcp, TcpTls};
+
+    let mut address = server.addr().clone();
+    if let Tcp(host, port) | TcpTls { host, port, .. } = &mut address {
+        (*host, *port) = node.clone();
+    }
+    server.set_addr(address)
 }
 
 fn parse(url: &str) -> RedisResult<ConnectionInfo> {
