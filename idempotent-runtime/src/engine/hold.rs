@@ -21,7 +21,7 @@ use crate::store::{Entry, Inserted, Swap};
 pub(crate) struct Hold<'e> {
     pub(super) engine: &'e Arc<Engine>,
     pub(super) policy: &'static Policy,
-    claim: Option<Claim>,
+    pub(super) claim: Option<Claim>,
     lock: Option<Box<Lease>>,
 }
 
@@ -41,9 +41,8 @@ impl<'e> Hold<'e> {
         Self { engine, policy, claim: None, lock: None }
     }
 
-    pub(super) fn keep(&mut self, claim: Claim) {
-        self.engine.running.lock().insert(claim.claimant.token);
-        self.claim = Some(claim);
+    pub(super) fn mark_running(&self) {
+        self.engine.running.lock().extend(self.claim.as_ref().map(|claim| claim.claimant.token));
     }
 
     /// Takes the lock, or else frees the key.

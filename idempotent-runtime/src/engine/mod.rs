@@ -88,11 +88,12 @@ impl Hold<'_> {
 
     async fn try_start(&mut self, needs: &Needs<'_>) -> Result<Start, Refusal> {
         if let Some(keyed) = &needs.key {
-            let mut claim = Claim::new(self.policy, keyed);
-            if let Start::Replay(record) = self.engine.claim(&mut claim).await? {
-                return Ok(Start::Replay(record));
+            let claimed = self.engine.claim(self.claim.insert(Claim::new(self.policy, keyed))).await;
+            if !matches!(claimed, Ok(Start::Run)) {
+                self.claim = None;
+                return claimed;
             }
-            self.keep(claim);
+            self.mark_running();
         }
         if let Some(lock) = needs.lock {
             Box::pin(self.lock(lock)).await?;

@@ -14,7 +14,7 @@ use super::exchange::{Exchange, Labelled};
 use super::gate::{self, Handler, Run};
 use super::idempotency::Idempotency;
 use super::{answer, body, identify};
-use crate::engine::{self, Ending, Hold, Needs, Outcome, Start};
+use crate::engine::{self, Ending, Hold, Needs, Outcome, Permit, Start};
 use crate::key::StorageKey;
 use crate::policy::Policy;
 use crate::rejection::Refusal;
@@ -76,16 +76,28 @@ async fn respond(exchange: &Exchange, mut payload: Payload, handler: Box<dyn Han
         return Ok((answer::replay(&record)?, "replayed"));
     }
 
+    // Boxed, so that a replay does without it, and both halves are of a size that allocators keep ready.
+    Box::pin(run_and_record(run, exchange, idempotency, &hold, &mut permit)).await
+}
+
+async fn run_and_record(
+    run: Run,
+    exchange: &Exchange,
+    idempotency: &Idempotency,
+    hold: &Hold<'_>,
+    permit: &mut Permit<'_>,
+) -> Result<Labelled, Refusal> {
+    let attempt = &exchange.attempt;
     // 5. Run the handler.
     attempt.set_recovery(hold.is_recovery());
     let (response, ending) = {
-        let work = AssertUnwindSafe(conclude(run, exchange, idempotency, &hold)).catch_unwind();
+        let work = AssertUnwindSafe(conclude(run, exchange, idempotency, hold)).catch_unwind();
         hold.renew_during(pin!(work)).await.unwrap_or_else(|_| panicked())
     };
 
     // 6. Record the answer, drop the lock, send the answer.
     let outcome = match &ending {
-        _ if !is_keyed => "no_key",
+        _ if !hold.has_key() => "no_key",
         Ending::Answered(record) => {
             permit.count(record.len());
             "stored"
@@ -96,7 +108,7 @@ async fn respond(exchange: &Exchange, mut payload: Payload, handler: Box<dyn Han
     };
     #[cfg(feature = "postgres")]
     if let Some(transaction) = attempt.take_transaction() {
-        Box::pin(transaction.end(&hold, ending, response.status(), attempt.effect())).await?;
+        Box::pin(transaction.end(hold, ending, response.status(), attempt.effect())).await?;
         return Ok((response, outcome));
     }
     hold.end(ending).await;
