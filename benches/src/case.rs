@@ -1,4 +1,4 @@
-//! Measuring cases side by side, in interleaved rounds, and checking what they answer.
+//! One case: loading a server for a round, and checking what it answers.
 
 use std::cell::Cell;
 use std::fs::DirEntry;
@@ -9,7 +9,8 @@ use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 use test_servers::{Process, Redis};
 
-use crate::load::{self, Connection};
+use crate::compare::median;
+use crate::load::{self, Connection, Source};
 
 const POOL: usize = 10_000;
 
@@ -31,15 +32,15 @@ pub struct Case<'a> {
     pub path: &'static str,
     pub traffic: Traffic,
     pub connections: usize,
-    /// Its CPU time counts, and it is emptied before each round.
+    /// Its CPU time counts, and it is emptied before each round of first requests.
     pub redis: Option<&'a Redis>,
     pub keeps_keys: bool,
     /// Whether server and Redis share core 0, so that the load on core 1 takes nothing from them.
     pub pinned: bool,
 }
 
-/// Medians over the rounds. Times are in microseconds.
-#[derive(Clone, Copy)]
+/// Of one round. Times are in microseconds.
+#[derive(Clone, Copy, Default)]
 pub struct Figures {
     pub rate: f64,
     pub server_cpu: f64,
@@ -51,12 +52,6 @@ impl Figures {
     pub fn added_cpu(&self, bare: &Self) -> f64 {
         self.server_cpu + self.redis_cpu - bare.server_cpu
     }
-}
-
-pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }
 
 fn threads(process: &Process) -> impl Iterator<Item = DirEntry> + use<> {
@@ -143,17 +138,21 @@ impl<'a> Case<'a> {
         pool
     }
 
-    pub async fn round(&self, duration: Duration) -> Figures {
-        self.redis.filter(|_| !self.keeps_keys).inspect(|redis| redis.run("FLUSHALL"));
-        let (path, traffic) = (self.path, self.traffic);
-        let runs_each = matches!(traffic, Traffic::First | Traffic::NoKey);
-        let next: Rc<dyn Fn(&mut Vec<u8>)> = if runs_each {
-            Rc::new(move |out| load::request(out, path, fastrand::u64(..), traffic == Traffic::First, 4200, None))
-        } else {
-            let (pool, position) = (self.pool().await, Cell::new(0));
-            Rc::new(move |out| out.extend_from_slice(&pool[position.replace(position.get() + 1) % pool.len()]))
-        };
+    fn runs_each(&self) -> bool {
+        matches!(self.traffic, Traffic::First | Traffic::NoKey)
+    }
 
+    pub async fn source(&self) -> Source {
+        let (path, keyed) = (self.path, self.traffic == Traffic::First);
+        if self.runs_each() {
+            return Rc::new(move |out| load::request(out, path, fastrand::u64(..), keyed, 4200, None));
+        }
+        let (pool, position) = (self.pool().await, Cell::new(0));
+        Rc::new(move |out| out.extend_from_slice(&pool[position.replace(position.get() + 1) % pool.len()]))
+    }
+
+    pub async fn round(&self, source: &Source, duration: Duration) -> Figures {
+        self.redis.filter(|_| self.runs_each() && !self.keeps_keys).inspect(|redis| redis.run("FLUSHALL"));
         let everywhere = sched_getaffinity(Pid::from_raw(0)).unwrap();
         if self.pinned {
             let processes = [self.server].into_iter().chain(self.redis.map(|redis| &redis.process));
@@ -163,20 +162,22 @@ impl<'a> Case<'a> {
             pin(0, 1);
         }
         let cpu = || (cpu_micros(self.server), self.redis.map_or(0.0, |redis| cpu_micros(&redis.process)));
+        // Opened before the measurement, and closed after it.
+        let mut connections = load::open(self.server.port, self.connections).await;
         let (runs_before, before) = (runs(self.server).await, cpu());
         let spinner = self.pinned.then(|| actix_web::rt::spawn(stay_awake()));
-        let tally = load::run(self.server.port, self.connections, duration, next).await;
+        let tally = load::run(&mut connections, duration, source).await;
         spinner.inspect(|spinner| spinner.abort());
         let (after, count) = (cpu(), tally.latencies.len() as u64);
         sched_setaffinity(Pid::from_raw(0), &everywhere).unwrap();
 
-        let status = match traffic {
+        let status = match self.traffic {
             Traffic::Reused => 422,
             Traffic::Running(_) => 409,
             _ => 201,
         };
         assert_eq!(tally.statuses, [(status, count)].into(), "{}", self.name);
-        assert_eq!(runs(self.server).await - runs_before, if runs_each { count } else { 0 }, "{}", self.name);
+        assert_eq!(runs(self.server).await - runs_before, if self.runs_each() { count } else { 0 }, "{}", self.name);
         Figures {
             rate: count as f64 / tally.elapsed.as_secs_f64(),
             server_cpu: (after.0 - before.0) / count as f64,
@@ -184,44 +185,4 @@ impl<'a> Case<'a> {
             latency: 1e6 * median(tally.latencies),
         }
     }
-}
-
-/// Prints a table in which the first case is the base. `ROUNDS` changes how many are run.
-pub async fn compare<const N: usize>(title: &str, cases: [Case<'_>; N]) -> [Figures; N] {
-    let mut rounds = [(); N].map(|()| Vec::new());
-    // The first round only warms up.
-    for round in 0..=std::env::var("ROUNDS").map_or(7, |rounds| rounds.parse().unwrap()) {
-        for (case, figures) in cases.iter().zip(&mut rounds) {
-            let measured = case.round(Duration::from_millis(if round == 0 { 200 } else { 1000 })).await;
-            figures.extend((round > 0).then_some(measured));
-        }
-    }
-    let figures = rounds.each_ref().map(|rounds| {
-        let of = |field: fn(&Figures) -> f64| median(rounds.iter().map(field));
-        Figures {
-            rate: of(|it| it.rate),
-            server_cpu: of(|it| it.server_cpu),
-            redis_cpu: of(|it| it.redis_cpu),
-            latency: of(|it| it.latency),
-        }
-    });
-    println!(
-        "\n| {title} | requests/s | range | of first row | server µs | Redis µs | added µs | latency µs |\n|---|---|---|---|---|---|---|---|"
-    );
-    for ((case, it), rounds) in cases.iter().zip(&figures).zip(&rounds) {
-        let extreme = |pick| rounds.iter().map(|round| round.rate / 1e3).reduce(pick).unwrap();
-        println!(
-            "| {} | {:.0} | {:.1}k to {:.1}k | {:.2} | {:.1} | {:.1} | {:.1} | {:.0} |",
-            case.name,
-            it.rate,
-            extreme(f64::min as fn(f64, f64) -> f64),
-            extreme(f64::max),
-            it.rate / figures[0].rate,
-            it.server_cpu,
-            it.redis_cpu,
-            it.added_cpu(&figures[0]),
-            it.latency
-        );
-    }
-    figures
 }

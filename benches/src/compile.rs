@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
-use crate::case::median;
+use crate::compare::median;
 
 const HERE: &str = env!("CARGO_MANIFEST_DIR");
 

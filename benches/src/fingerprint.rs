@@ -9,7 +9,7 @@ use actix_web::web::{Bytes, post};
 use idempotent_runtime::{Idempotency, MemoryStore, idempotent};
 use sha2::{Digest, Sha256};
 
-use crate::case::median;
+use crate::compare::median;
 
 const JSON: &str = "application/json";
 const MULTIPART: &str = "multipart/form-data; boundary=----boundary7MA4YWxkTrZu0gW";

@@ -31,6 +31,7 @@ pub fn request(out: &mut Vec<u8>, path: &str, id: u64, keyed: bool, amount: u16,
 
 pub struct Connection {
     socket: TcpStream,
+    port: u16,
     /// The last answer, with its head.
     pub answer: Vec<u8>,
 }
@@ -39,7 +40,7 @@ impl Connection {
     pub async fn open(port: u16) -> Self {
         let socket = TcpStream::connect(("127.0.0.1", port)).await.unwrap();
         socket.set_nodelay(true).unwrap();
-        Self { socket, answer: Vec::with_capacity(4096) }
+        Self { socket, port, answer: Vec::with_capacity(4096) }
     }
 
     pub async fn send(&mut self, request: &[u8]) -> io::Result<()> {
@@ -81,15 +82,22 @@ pub struct Tally {
     pub elapsed: Duration,
 }
 
-/// Sends what `next` writes, for `duration`.
-pub async fn run(port: u16, connections: usize, duration: Duration, next: Rc<dyn Fn(&mut Vec<u8>)>) -> Tally {
+/// Writes the next request.
+pub type Source = Rc<dyn Fn(&mut Vec<u8>)>;
+
+pub async fn open(port: u16, count: usize) -> Vec<Connection> {
     let mut open = Vec::new();
-    for _ in 0..connections {
+    for _ in 0..count {
         open.push(Connection::open(port).await);
     }
+    open
+}
+
+/// Sends what `next` writes, for `duration`.
+pub async fn run(connections: &mut Vec<Connection>, duration: Duration, next: &Source) -> Tally {
     let (tally, started) = (Rc::new(RefCell::new(Tally::default())), Instant::now());
-    let clients = open.into_iter().map(|mut connection| {
-        let (tally, next) = (Rc::clone(&tally), Rc::clone(&next));
+    let clients = connections.drain(..).map(|mut connection| {
+        let (tally, next) = (Rc::clone(&tally), Rc::clone(next));
         actix_web::rt::spawn(async move {
             let (mut request, mut sent) = (Vec::new(), Instant::now());
             while sent - started < duration {
@@ -99,14 +107,15 @@ pub async fn run(port: u16, connections: usize, duration: Duration, next: Rc<dyn
                 if matches!(status, 0 | 503) {
                     // As `Retry-After` asks.
                     tokio::time::sleep(Duration::from_secs(1)).await;
-                    connection = Connection::open(port).await;
+                    connection = Connection::open(connection.port).await;
                 }
                 let (mut tally, now) = (tally.borrow_mut(), Instant::now());
                 *tally.statuses.entry(status).or_default() += 1;
                 tally.latencies.push((now - std::mem::replace(&mut sent, now)).as_secs_f64());
             }
+            connection
         })
     });
-    join_all(clients).await.into_iter().for_each(Result::unwrap);
+    *connections = join_all(clients).await.into_iter().map(Result::unwrap).collect();
     Tally { elapsed: started.elapsed(), ..tally.take() }
 }

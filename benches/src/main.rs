@@ -1,6 +1,7 @@
 //! The benchmarks. Each prints Markdown tables, and panics if a case gives a wrong answer.
 
 mod case;
+mod compare;
 mod compile;
 mod fingerprint;
 mod load;
@@ -9,6 +10,7 @@ mod postgres;
 mod server;
 mod stress;
 mod suites;
+mod void;
 
 #[actix_web::main]
 async fn main() {

@@ -4,7 +4,8 @@ use std::process::Command;
 
 use test_servers::Postgres;
 
-use crate::case::{Case, Traffic, compare, median};
+use crate::case::{Case, Traffic};
+use crate::compare::{compare, median};
 use crate::server::start;
 
 fn pgbench(postgres: &Postgres, clients: usize) -> f64 {
@@ -54,12 +55,12 @@ pub async fn run() {
     for (title, preparation) in [("PostgreSQL, new table", "SELECT"), ("PostgreSQL, a million rows more", fill)] {
         postgres.run(preparation);
         let first = Case::new("first request", &server, None).unpinned();
-        let [ours, _] = compare(title, [first, Case { name: "replay", traffic: Traffic::Replay, ..first }]).await;
+        let rounds = compare(title, [first, Case { name: "replay", traffic: Traffic::Replay, ..first }]).await;
         for clients in [8, 64] {
             let rate = median([(); 3].map(|()| pgbench(&postgres, clients)));
             println!(
                 "\npgbench, {clients} clients: {rate:.0}/s; a first request reaches {:.2} of it",
-                ours.rate / rate
+                rounds.median(|[first, _]| first.rate) / rate
             );
         }
     }

@@ -99,6 +99,7 @@ pub async fn serve(arguments: &[String]) {
         }
         ("cluster", urls) => Idempotency::builder(RedisStore::cluster(urls).connect().await.unwrap()),
         ("postgres", [url]) => Idempotency::builder(PostgresStore::connect(url).await.unwrap()),
+        ("void", _) => Idempotency::builder(crate::void::Void),
         _ => Idempotency::builder(MemoryStore::with_capacity(8 << 30)),
     };
     let (idempotency, contender, url) =

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use futures_util::future::{join, join_all};
 use test_servers::Redis;
 
-use crate::case::{Case, compare, median, order, runs};
-use crate::load::{self, Connection};
+use crate::case::{Case, order, runs};
+use crate::compare::{compare, median};
+use crate::load::{self, Connection, Source};
 use crate::server::start;
 
 const MIB: usize = 1 << 20;
@@ -48,8 +49,9 @@ pub async fn delay() {
         });
         let server = start("redis", &[url]);
         let case = Case { connections: 256, ..Case::new("256 connections", &server, Some(&redis)).unpinned() };
-        let [figures] = compare(&format!("{millis} ms more for a round trip"), [case]).await;
-        println!("\n{:.2} of the limit of two round trips", figures.rate / (256.0 / (2e-3 * millis as f64)));
+        let rounds = compare(&format!("{millis} ms more for a round trip"), [case]).await;
+        let rate = rounds.median(|[figures]| figures.rate);
+        println!("\n{:.2} of the limit of two round trips", rate / (256.0 / (2e-3 * millis as f64)));
     }
 }
 
@@ -91,9 +93,9 @@ pub async fn overload() {
     for (contender, connections) in [("bare", 1000), ("redis", 16), ("redis", 1000)] {
         let redis = Redis::start();
         let (server, body) = (start(contender, &[redis.url()]), vec![b'x'; 1_000_000]);
-        let next =
+        let next: Source =
             Rc::new(move |out: &mut Vec<u8>| load::request(out, "/echo", fastrand::u64(..), true, 0, Some(&body)));
-        let tally = load::run(server.port, connections, Duration::from_secs(10), next).await;
+        let tally = load::run(&mut load::open(server.port, connections).await, Duration::from_secs(10), &next).await;
         assert_eq!(runs(&server).await, tally.statuses[&201]);
 
         // Normal is a hundred payments in a row.
@@ -116,10 +118,11 @@ pub async fn overload() {
 pub async fn soak() {
     let redis = Redis::start();
     let server = start("redis", &[redis.url()]);
+    let case = Case::new("soak", &server, Some(&redis));
     println!("\n| first requests | server's KiB |\n|---|---|");
     for millions in 1..=5 {
         while runs(&server).await < millions * 1_000_000 {
-            Case::new("soak", &server, Some(&redis)).round(Duration::from_secs(2)).await;
+            case.round(&case.source().await, Duration::from_secs(2)).await;
         }
         println!("| {} | {} |", runs(&server).await, server.memory("VmRSS") / 1024);
     }

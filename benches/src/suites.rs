@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use test_servers::{Cluster, Redis, Sentinel};
 
-use crate::case::{Case, Traffic, compare};
+use crate::case::{Case, Traffic};
+use crate::compare::compare;
 use crate::server::{start, start_with_workers};
 
 pub async fn peers() {
@@ -28,17 +29,24 @@ pub async fn peers() {
         ("Replay", Traffic::Replay, 64),
         ("First request, one connection", Traffic::First, 1),
     ] {
-        let [bare, ours, peer, ..] = compare(title, cases(traffic, connections)).await;
-        let (rate, cpu, latency) =
-            (ours.rate / peer.rate, ours.added_cpu(&bare) / peer.added_cpu(&bare), ours.latency / peer.latency);
-        println!("\nAgainst `idempotent`: throughput {rate:.2}, added CPU {cpu:.2}, latency {latency:.2}");
+        let rounds = compare(title, cases(traffic, connections)).await;
+        println!(
+            "\nAgainst `idempotent`: throughput {}, added CPU {}, latency {}",
+            rounds.spread(|[_, ours, peer, ..]| ours.rate / peer.rate),
+            rounds.spread(|[bare, ours, peer, ..]| ours.added_cpu(bare) / peer.added_cpu(bare)),
+            rounds.spread(|[_, ours, peer, ..]| ours.latency / peer.latency),
+        );
     }
 }
 
 pub async fn paths() {
-    let (bare, redis) = (start("bare", &[]), Redis::start());
-    let [ours, other] = [(); 2].map(|()| start("redis", &[redis.url()]));
-    let case = |name, path, traffic| Case { path, traffic, ..Case::new(name, &ours, Some(&redis)) };
+    // One Redis is emptied before each round, and the other keeps the keys that are retried.
+    let (bare, emptied, kept) = (start("bare", &[]), Redis::start(), Redis::start());
+    let [fresh, ours, other] = [&emptied, &kept, &kept].map(|redis| start("redis", &[redis.url()]));
+    let case = |name, path, traffic| match traffic {
+        Traffic::First | Traffic::NoKey => Case { path, traffic, ..Case::new(name, &fresh, Some(&emptied)) },
+        _ => Case { path, traffic, ..Case::new(name, &ours, Some(&kept)) },
+    };
     let cases = [
         Case { traffic: Traffic::NoKey, ..Case::new("bare handler", &bare, None) },
         case("no key", "/pay", Traffic::NoKey),
@@ -55,10 +63,15 @@ pub async fn paths() {
 
 pub async fn memory() {
     for workers in [1, 2] {
-        let [bare, ours] = ["bare", "memory"].map(|contender| start_with_workers(workers, contender, &[]));
+        let [bare, ours, void] =
+            ["bare", "memory", "void"].map(|contender| start_with_workers(workers, contender, &[]));
         let first = Case::new("first request", &ours, None);
-        let cases =
-            [Case::new("bare handler", &bare, None), first, Case { name: "replay", traffic: Traffic::Replay, ..first }];
+        let cases = [
+            Case::new("bare handler", &bare, None),
+            first,
+            Case { name: "replay", traffic: Traffic::Replay, ..first },
+            Case::new("first request, on a store that keeps nothing", &void, None),
+        ];
         compare(&format!("MemoryStore, {workers} worker(s)"), cases.map(|case| Case { pinned: workers == 1, ..case }))
             .await;
     }
@@ -69,7 +82,7 @@ pub async fn scale() {
     let [on_empty, on_full] = [&empty, &full].map(|redis| start("redis", &[redis.url()]));
     let filled = Case { keeps_keys: true, ..Case::new("a million stored keys and more", &on_full, Some(&full)) };
     while full.run::<u64>("DBSIZE") < 1_000_000 {
-        filled.round(Duration::from_secs(1)).await;
+        filled.round(&filled.source().await, Duration::from_secs(1)).await;
     }
     let base = Case::new("64 connections, empty", &on_empty, Some(&empty));
     compare("First request", [base, Case { name: "1,000 connections", connections: 1000, ..base }, filled]).await;
