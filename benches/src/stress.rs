@@ -36,7 +36,7 @@ fn relay(mut from: TcpStream, mut to: TcpStream, delay: Duration) {
 
 pub async fn delay() {
     let redis = Redis::start();
-    for millis in [1, 2, 5] {
+    for (millis, connections) in [(1, 64), (1, 256), (2, 256), (5, 256)] {
         let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), redis.port());
         let url = format!("redis://{}", listener.local_addr().unwrap());
         std::thread::spawn(move || {
@@ -48,10 +48,11 @@ pub async fn delay() {
             }
         });
         let server = start("redis", &[url]);
-        let case = Case { connections: 256, ..Case::new("256 connections", &server, Some(&redis)).unpinned() };
+        let name = format!("{connections} connections");
+        let case = Case { connections, ..Case::new(&name, &server, Some(&redis)).unpinned() };
         let rounds = compare(&format!("{millis} ms more for a round trip"), [case]).await;
         let rate = rounds.median(|[figures]| figures.rate);
-        println!("\n{:.2} of the limit of two round trips", rate / (256.0 / (2e-3 * millis as f64)));
+        println!("\n{:.2} of the limit of two round trips", rate / (connections as f64 / (2e-3 * millis as f64)));
     }
 }
 
