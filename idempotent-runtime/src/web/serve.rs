@@ -76,7 +76,7 @@ async fn respond(exchange: &Exchange, mut payload: Payload, handler: Box<dyn Han
         return Ok((answer::replay(&record)?, "replayed"));
     }
 
-    // Boxed, so that a replay does without it, and both halves are of a size that allocators keep ready.
+    // Boxed, so that a replay does without it, and each half stays under the kilobyte that glibc allocates fast.
     Box::pin(run_and_record(run, exchange, idempotency, &hold, &mut permit)).await
 }
 
