@@ -1,6 +1,9 @@
 //! The limits on requests in flight and on bytes buffered.
 
+use actix_web::App;
+use actix_web::test::{TestRequest, call_service, init_service};
 use actix_web::web::{self, Bytes, Data};
+use futures_util::future::join_all;
 use idempotent_runtime::{Builder, idempotent};
 use tokio::sync::Semaphore;
 
@@ -64,4 +67,21 @@ async fn the_default_limit_keeps_a_gigabyte_of_uploads_out_of_memory() {
 
     world.release("a");
     call.key("afterwards").settled().await.is("201");
+}
+
+#[actix_web::test]
+async fn ten_thousand_requests_may_be_in_flight_by_default() {
+    #[idempotent(scope = "global")]
+    async fn slow() -> &'static str {
+        sleep(1000).await;
+        "ran"
+    }
+
+    tokio::time::pause();
+    let app = App::new().app_data(in_memory().build()).route("/", web::post().to(slow));
+    let app = init_service(app).await;
+    let request = |key: u64| TestRequest::post().insert_header(("idempotency-key", key)).to_request();
+    let answers = join_all((0..10_001).map(|key| call_service(&app, request(key)))).await;
+    let count = |status: u16| answers.iter().filter(|answer| answer.status() == status).count();
+    assert_eq!((count(200), count(503)), (10_000, 1));
 }
