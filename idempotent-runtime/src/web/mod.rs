@@ -1,4 +1,4 @@
-//! All that knows actix-web. A request's path is `serve::respond`.
+//! All that knows actix-web. A request's path is in `serve`.
 
 mod answer;
 mod attempt;
