@@ -1,11 +1,12 @@
 //! From the command line to a store.
 
 use sqlx::PgPool;
+use tokio::time::Instant;
 
 use super::arguments::StoreArguments;
 use super::{Result, read};
 use crate::store::redis::server::Server;
-use crate::store::{DEADLINE, StoreError};
+use crate::store::{DEADLINE, until};
 use crate::{Idempotency, PostgresStore, RedisStore};
 
 /// What the doctor examines.
@@ -36,7 +37,6 @@ pub(super) async fn connect(store: StoreArguments) -> Result<(Idempotency, Backe
     if let [certificate, key] = store.client_certificate.as_slice() {
         builder = builder.client_certificate(read(certificate)?, read(key)?);
     }
-    let survey = tokio::time::timeout(2 * DEADLINE, builder.survey()).await;
-    let (servers, awaited_replicas, store) = survey.map_err(|_| StoreError::timed_out())??;
+    let (servers, awaited_replicas, store) = until(Instant::now() + 2 * DEADLINE, builder.survey()).await?;
     Ok((Idempotency::builder(store).build(), Backend::Redis { servers, awaited_replicas }))
 }

@@ -10,11 +10,12 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use sqlx::PgPool;
+use tokio::time::Instant;
 
 use self::connections::Connections;
 pub(crate) use self::transaction::SharedTransaction;
 pub use self::transaction::Transaction;
-use super::{Bytes, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait};
+use super::{Bytes, DEADLINE, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait, until};
 
 /// At a stricter level, the fence would conflict with the attempt's own renewals.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED";
@@ -80,8 +81,8 @@ async fn lazy_pool(url: &str) -> Result<PgPool, StoreError> {
     use sqlx::{Connection, PgConnection};
 
     let failed = |error| StoreError::refused(format!("cannot connect to PostgreSQL: {error}"));
-    let trial = tokio::time::timeout(2 * super::DEADLINE, PgConnection::connect(url)).await;
-    trial.map_err(|_| StoreError::timed_out())?.map_err(failed)?.close().await.map_err(failed)?;
+    let trial = async { PgConnection::connect(url).await.map_err(failed) };
+    until(Instant::now() + 2 * DEADLINE, trial).await?.close().await.map_err(failed)?;
     PgPool::connect_lazy(url).map_err(failed)
 }
 
@@ -89,7 +90,7 @@ async fn sweep_forever(pools: Weak<Pools>) {
     while let Some(pools) = pools.upgrade() {
         pools.own.refresh(&pools.application);
         let sweep = pools.own.run(&(), |connection, ()| Box::pin(statements::sweep(connection, SWEEP_BATCH)));
-        let swept = super::until(tokio::time::Instant::now() + SWEEP_INTERVAL, sweep).await;
+        let swept = until(Instant::now() + SWEEP_INTERVAL, sweep).await;
         drop(pools);
         if !swept
             .inspect_err(|error| tracing::warn!(%error, "cannot delete expired idempotency records"))
