@@ -96,15 +96,11 @@ async fn a_thousand_waiters_are_one_poller(mut world: World) {
     world.until_runs(1).await;
     let waiters: Vec<_> = (0..1000).map(|_| world.post_to(1, "/wait").key("k").spawn()).collect();
     let redis = world.redis_server();
-    let calls = |command: &str| {
-        let stats = redis.info::<String>(&format!("cmdstat_{command}")).unwrap_or_default();
-        stats.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse::<usize>().unwrap())
-    };
-    crate::support::eventually("all are waiting", async || calls("set") > 1000).await;
+    crate::support::eventually("all are waiting", async || redis.calls("set") > 1000).await;
     sleep(200).await;
-    let before = calls("get") + calls("set");
+    let before = redis.calls("get") + redis.calls("set");
     sleep(500).await;
-    let polls = calls("get") + calls("set") - before;
+    let polls = redis.calls("get") + redis.calls("set") - before;
     assert!(polls < 200, "{polls} operations");
 
     world.release("a");

@@ -109,11 +109,6 @@ async fn a_cluster_passes_the_suite_and_heals_after_resharding_and_failover() {
     .await;
 }
 
-fn calls(nodes: &[Redis], command: &str) -> usize {
-    let statistics = nodes.iter().filter_map(|node| node.info::<String>(&format!("cmdstat_{command}")));
-    statistics.map(|line| line.split(['=', ',']).nth(1).unwrap().parse::<usize>().unwrap()).sum()
-}
-
 async fn insert(store: &RedisStore, key: u8, value: u8) -> Inserted {
     store.insert([key; 32].into(), vec![value].into(), Duration::from_secs(600)).await.unwrap()
 }
@@ -140,7 +135,8 @@ async fn simultaneous_writes_to_a_cluster_share_a_wait_and_each_gets_its_own_rep
     until_direct(&store, &cluster.nodes).await;
     let inserted = join_all((0..=255).map(|key| insert(&store, key, key))).await;
     assert!(inserted.iter().all(|inserted| *inserted == Inserted::Written));
-    assert!((3..32).contains(&calls(&cluster.nodes, "wait")), "{}", calls(&cluster.nodes, "wait"));
+    let waits: usize = cluster.nodes.iter().map(|node| node.calls("wait")).sum();
+    assert!((3..32).contains(&waits), "{waits}");
     let found = join_all((0..=255).map(|key| store.read([key; 32].into()))).await;
     assert!(found.into_iter().map(|entry| entry.unwrap().unwrap().value[0]).eq(0..=255));
 

@@ -68,6 +68,12 @@ impl Redis {
         self.try_run::<InfoDict>("INFO everything").ok()?.get(field)
     }
 
+    /// How often the server has run this command.
+    pub fn calls(&self, command: &str) -> usize {
+        let statistics = self.info::<String>(&format!("cmdstat_{command}")).unwrap_or_default();
+        statistics.split(['=', ',']).nth(1).map_or(0, |calls| calls.parse().unwrap())
+    }
+
     /// Whether this many replicas confirm writes.
     pub fn has_replicas(&self, count: usize) -> bool {
         let state = |index| self.info::<String>(&format!("slave{index}")).unwrap_or_default();
