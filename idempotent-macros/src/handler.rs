@@ -5,12 +5,15 @@ use quote::ToTokens;
 use syn::parse::{ParseStream, Parser};
 use syn::{Attribute, Error, FnArg, PatType, Result, ReturnType, Safety, Signature, Type, Visibility};
 
+use crate::framework::Framework;
 use crate::wrapper::Wrapper;
 
-/// As many as actix-web takes.
+/// As many as both frameworks take.
 const MAX_ARGUMENTS: usize = 16;
 
+#[derive(Clone)]
 pub struct Handler {
+    pub framework: Framework,
     pub attributes: Vec<Attribute>,
     pub visibility: Visibility,
     pub signature: Signature,
@@ -21,8 +24,10 @@ pub struct Handler {
 
 impl Handler {
     /// Before the attributes below ours have changed it.
-    pub fn as_written(item: TokenStream) -> Result<Self> {
-        let handler = Self::parse(item)?;
+    pub fn as_written(framework: Framework, item: TokenStream) -> Result<Self> {
+        let mut handler = Self::parse(framework, item)?;
+        // axum's aid for error messages would call the generated function with the user's arguments.
+        handler.attributes.retain(|attribute| !is_named(attribute, "debug_handler"));
         let refuse = |message: &str| Err(Error::new_spanned(&handler.signature.ident, message));
         // actix-web-grants adds this argument.
         if handler.arguments().any(|argument| argument.pat.to_token_stream().to_string().starts_with("_auth_details_"))
@@ -37,21 +42,23 @@ impl Handler {
         )
     }
 
-    pub fn as_expanded(item: TokenStream) -> Result<Self> {
-        Self::parse(item)?
+    pub fn as_expanded(framework: Framework, item: TokenStream) -> Result<Self> {
+        Self::parse(framework, item)?
             .validate("an attribute below #[idempotent] makes this handler a plain `fn`, which cannot be protected")
     }
 
-    fn parse(item: TokenStream) -> Result<Self> {
-        let mut handler = Self::parse_parts.parse2(item).map_err(|error| {
+    fn parse(framework: Framework, item: TokenStream) -> Result<Self> {
+        let parts = |input: ParseStream<'_>| Self::parse_parts(framework, input);
+        let mut handler = parts.parse2(item).map_err(|error| {
             Error::new(error.span(), "#[idempotent] applies to a handler; put it on an `async fn` that has a body")
         })?;
         handler.wrapper = Wrapper::find(&handler.signature, &handler.body);
         Ok(handler)
     }
 
-    fn parse_parts(input: ParseStream<'_>) -> Result<Self> {
+    fn parse_parts(framework: Framework, input: ParseStream<'_>) -> Result<Self> {
         Ok(Self {
+            framework,
             attributes: input.call(Attribute::parse_outer)?,
             visibility: input.parse()?,
             signature: input.parse()?,
@@ -61,7 +68,7 @@ impl Handler {
     }
 
     fn validate(self, if_not_async: &str) -> Result<Self> {
-        let signature = &self.signature;
+        let (signature, framework, state) = (&self.signature, self.framework.name(), self.framework.state());
         let refuse = |tokens: &dyn ToTokens, message: &str| Err(Error::new_spanned(tokens, message));
         if let Some(twin) = self.attributes.iter().find(|attribute| is_ours(attribute)) {
             return refuse(twin, "#[idempotent] is applied twice; put all options in one attribute");
@@ -70,18 +77,18 @@ impl Handler {
             return refuse(&signature.fn_token, if_not_async);
         }
         if let Safety::Unsafe(keyword) = &signature.safety {
-            return refuse(keyword, "actix-web cannot call an unsafe handler; remove `unsafe`");
+            return refuse(keyword, &format!("{framework} cannot call an unsafe handler; remove `unsafe`"));
         }
         if let Some(receiver) = signature.receiver() {
             return refuse(
                 receiver,
-                "a handler cannot take `self`; use a free function, with its state in `web::Data`",
+                &format!("a handler cannot take `self`; use a free function, with its state in `{state}`"),
             );
         }
         if let Some(extra) = signature.inputs.iter().nth(MAX_ARGUMENTS) {
             return refuse(
                 extra,
-                "actix-web takes at most 16 arguments; group some in a tuple, which is an extractor too",
+                &format!("{framework} takes at most 16 arguments; group some in a tuple, which is an extractor too"),
             );
         }
         if let Some(second) = self.arguments_of_type("Steps").nth(1) {
@@ -111,6 +118,21 @@ impl Handler {
         })
     }
 
+    /// The condition of the first argument under a `cfg`, and the handler with and without that argument.
+    pub fn split_at_cfg(&self) -> Option<(TokenStream, Self, Self)> {
+        let (index, position, condition) = self.arguments().enumerate().find_map(|(index, argument)| {
+            let position = argument.attrs.iter().position(|attribute| attribute.path().is_ident("cfg"))?;
+            Some((index, position, argument.attrs[position].meta.require_list().ok()?.tokens.clone()))
+        })?;
+        let (mut with, mut without) = (self.clone(), self.clone());
+        if let FnArg::Typed(argument) = &mut with.signature.inputs[index] {
+            argument.attrs.remove(position);
+        }
+        let others = self.signature.inputs.iter().enumerate().filter(|(other, _)| *other != index);
+        without.signature.inputs = others.map(|(_, argument)| argument.clone()).collect();
+        Some((condition, with, without))
+    }
+
     pub fn has_argument(&self, name: &str) -> bool {
         self.arguments().any(|argument| mentions(argument.pat.to_token_stream(), name))
     }
@@ -138,8 +160,11 @@ fn braces(input: ParseStream<'_>) -> Result<Group> {
 }
 
 fn is_ours(attribute: &Attribute) -> bool {
-    let name = attribute.path().segments.last();
-    name.is_some_and(|name| name.ident == "idempotent" || name.ident == "idempotent_last")
+    is_named(attribute, "idempotent") || is_named(attribute, "idempotent_last")
+}
+
+fn is_named(attribute: &Attribute, name: &str) -> bool {
+    attribute.path().segments.last().is_some_and(|last| last.ident == name)
 }
 
 fn last_name(ty: &Type) -> Option<&Ident> {

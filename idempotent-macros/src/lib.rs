@@ -1,9 +1,13 @@
 //! The `#[idempotent]` attribute. Depend on `idempotent-runtime`, which re-exports and documents it.
 
+mod actix;
+mod axum;
 mod expand;
+mod framework;
 mod handler;
 mod options;
 mod policy;
+mod values;
 mod wrapper;
 
 use proc_macro::TokenStream;
@@ -12,6 +16,7 @@ use quote::{ToTokens, quote};
 use syn::Ident;
 use syn::parse::{ParseStream, Parser};
 
+use framework::Framework;
 use handler::Handler;
 use options::Options;
 use policy::Policy;
@@ -19,11 +24,22 @@ use policy::Policy;
 /// Runs an actix-web handler at most once for each caller and idempotency key.
 #[proc_macro_attribute]
 pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
-    let (options, item) = (Tokens::from(options), Tokens::from(item));
+    attribute(Framework::Actix, options.into(), item.into())
+}
+
+/// Runs an axum handler at most once for each caller and idempotency key.
+#[proc_macro_attribute]
+pub fn idempotent_axum(options: TokenStream, item: TokenStream) -> TokenStream {
+    attribute(Framework::Axum, options.into(), item.into())
+}
+
+fn attribute(framework: Framework, options: Tokens, item: Tokens) -> TokenStream {
     or_error(&item, || {
-        let handler = Handler::as_written(item.clone())?;
+        let handler = Handler::as_written(framework, item.clone())?;
         let policy = Policy::validate(syn::parse2(options.clone())?, &handler)?;
-        Ok(if handler.may_have_other_macros() {
+        Ok(if let Some((condition, with, without)) = handler.split_at_cfg() {
+            expand::in_either_case(&policy, &condition, [&with, &without], &options)
+        } else if handler.may_have_other_macros() {
             expand::postponed(&policy, &handler, &options)
         } else {
             expand::alone(&policy, &handler)
@@ -32,15 +48,15 @@ pub fn idempotent(options: TokenStream, item: TokenStream) -> TokenStream {
 }
 
 /// The attribute once the handler's other attribute macros have had their turn. Before the options
-/// comes the name that its body has for the gate.
+/// come the framework, and the name that its body has for the gate.
 #[doc(hidden)]
 #[proc_macro_attribute]
 pub fn idempotent_last(options: TokenStream, item: TokenStream) -> TokenStream {
     let item = Tokens::from(item);
     or_error(&item, || {
-        let (gate, options): (Ident, Options) =
-            (|input: ParseStream<'_>| Ok((input.parse()?, input.parse()?))).parse(options)?;
-        let handler = Handler::as_expanded(item.clone())?;
+        let (framework, gate, options): (Framework, Ident, Options) =
+            (|input: ParseStream<'_>| Ok((input.parse()?, input.parse()?, input.parse()?))).parse(options)?;
+        let handler = Handler::as_expanded(framework, item.clone())?;
         Ok(expand::protected(
             &Policy::validate(options, &handler)?,
             &handler,

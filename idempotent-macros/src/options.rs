@@ -5,7 +5,7 @@ use syn::parse::{Parse, ParseStream};
 use syn::{Error, Expr, ExprLit, Ident, Lit, LitStr, Result, Token};
 
 /// Every option, and how it is written.
-const EXAMPLES: [(&str, &str); 15] = [
+const EXAMPLES: [(&str, &str); 17] = [
     ("ttl", r#"ttl = "24h""#),
     ("scope", r#"scope = "user""#),
     ("required", "required"),
@@ -13,6 +13,8 @@ const EXAMPLES: [(&str, &str); 15] = [
     ("key", "key = event.id"),
     ("namespace", r#"namespace = "refunds""#),
     ("fingerprint", "fingerprint = (order.amount, &order.currency)"),
+    ("fingerprint_also", "fingerprint_also = version"),
+    ("note", r#"note = format!("order {}", order.id)"#),
     ("lock", r#"lock = ("order", order.id)"#),
     ("wait", r#"wait = "5s""#),
     ("lease", r#"lease = "30s""#),

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use bytesize::ByteSize;
-use syn::{Error, Expr, LitStr, Path, Result};
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Error, Expr, ExprLit, Lit, LitStr, Path, Result};
 
 use crate::handler::Handler;
 use crate::options::{Options, Written, as_string};
@@ -16,10 +18,10 @@ const LARGEST: ByteSize = ByteSize::mib(500);
 /// A setting that is `None` takes the runtime's default.
 pub struct Policy {
     pub runtime: Path,
-    pub ttl: Option<Duration>,
-    pub lease: Option<Duration>,
-    pub wait: Option<Duration>,
-    pub timeout: Option<Duration>,
+    pub ttl: Option<Time>,
+    pub lease: Option<Time>,
+    pub wait: Option<Time>,
+    pub timeout: Option<Time>,
     pub max_request: Option<usize>,
     pub max_response: Option<usize>,
     pub required: Option<bool>,
@@ -30,6 +32,13 @@ pub struct Policy {
     pub key: Option<Vec<Expr>>,
     pub lock: Option<Vec<Expr>>,
     pub fingerprint: Option<Expr>,
+    pub fingerprint_also: Option<Expr>,
+    pub note: Option<Expr>,
+}
+
+pub enum Time {
+    Fixed(Duration),
+    Expression(Box<Expr>),
 }
 
 pub enum Scope {
@@ -39,6 +48,12 @@ pub enum Scope {
 }
 
 impl Policy {
+    /// The runtime's module for generated code.
+    pub fn private(&self) -> TokenStream {
+        let runtime = &self.runtime;
+        quote!(#runtime::__private)
+    }
+
     pub fn validate(options: Options, handler: &Handler) -> Result<Self> {
         check_combinations(&options)?;
         if let (Some(option), Some(_)) = (options.get("on_unknown"), handler.arguments_of_type("Steps").next()) {
@@ -50,10 +65,10 @@ impl Policy {
         let runtime = read(&options, "crate", runtime_path)?;
         Ok(Self {
             runtime: runtime.unwrap_or_else(|| syn::parse_quote!(::idempotent_runtime)),
-            ttl: read(&options, "ttl", duration)?,
-            lease: read(&options, "lease", duration)?,
-            wait: read(&options, "wait", duration)?,
-            timeout: read(&options, "timeout", duration)?,
+            ttl: read(&options, "ttl", time)?,
+            lease: read(&options, "lease", time)?,
+            wait: read(&options, "wait", time)?,
+            timeout: read(&options, "timeout", time)?,
             max_request: read(&options, "max_request", size)?,
             max_response: read(&options, "max_response", size)?,
             required: read(&options, "required", Written::flag)?,
@@ -62,8 +77,10 @@ impl Policy {
             namespace: read(&options, "namespace", namespace)?,
             scope: read(&options, "scope", scope)?,
             key: read(&options, "key", |option| from_request(option).and_then(|_| parts(option)))?,
-            lock: read(&options, "lock", |option| lock(option, handler))?,
+            lock: read(&options, "lock", |option| unquoted(option, handler).and_then(|_| parts(option)))?,
             fingerprint: read(&options, "fingerprint", from_request)?,
+            fingerprint_also: read(&options, "fingerprint_also", from_request)?,
+            note: read(&options, "note", |option| unquoted(option, handler))?,
         })
     }
 }
@@ -73,15 +90,10 @@ fn read<T>(options: &Options, name: &str, parse: impl FnOnce(&Written) -> Result
 }
 
 fn check_combinations(options: &Options) -> Result<()> {
-    let contradictions = [
-        ("header", "key", "a derived key ignores the header"),
-        ("required", "key", "a derived key is always there"),
-        ("max_request", "fingerprint", "the body is then not buffered"),
-    ];
-    for (idle, other, reason) in contradictions {
-        if let (Some(option), Some(_)) = (options.get(idle), options.get(other)) {
-            return Err(option.error(&format!("`{idle}` contradicts `{other}`: {reason}; remove one of them")));
-        }
+    if let (Some(option), Some(_)) = (options.get("max_request"), options.get("fingerprint")) {
+        return Err(
+            option.error("`max_request` contradicts `fingerprint`: the body is then not buffered; remove one of them")
+        );
     }
     let companions = [
         ("scope", r#"say whose keys these are, with `scope = "user"`, `"global"` or an expression"#),
@@ -99,12 +111,21 @@ fn invalid<T>(string: &LitStr, message: impl std::fmt::Display) -> Result<T> {
     Err(Error::new(string.span(), message))
 }
 
-fn duration(option: &Written) -> Result<Duration> {
-    let string = option.string()?;
+fn time(option: &Written) -> Result<Time> {
+    match option.expression()? {
+        Expr::Lit(ExprLit { lit: Lit::Str(string), .. }) => duration(option, string).map(Time::Fixed),
+        literal @ Expr::Lit(_) => Err(option.mistyped(literal, "takes a string or a `Duration`")),
+        expression => Ok(Time::Expression(Box::new(expression.clone()))),
+    }
+}
+
+fn duration(option: &Written, string: &LitStr) -> Result<Duration> {
     let text = string.value();
     match humantime::parse_duration(&text) {
         Err(cause) => invalid(string, format!(r#"invalid duration: {cause}; write it like "500ms", "30s" or "24h""#)),
         Ok(_) if text.contains('M') => invalid(string, r#"`M` would mean months; write "5m" for minutes, or "30days""#),
+        // It turns off the builder's `wait`.
+        Ok(Duration::ZERO) if option.name == "wait" => Ok(Duration::ZERO),
         Ok(duration) if (Duration::from_millis(1)..=LONGEST).contains(&duration) => Ok(duration),
         Ok(_) => invalid(string, format!("`{}` is out of range; use at least 1 ms and at most 10 years", option.name)),
     }
@@ -130,7 +151,7 @@ fn reruns(option: &Written) -> Result<bool> {
 
 fn header(option: &Written) -> Result<String> {
     let string = option.string()?;
-    match http::HeaderName::try_from(string.value()) {
+    match http::header::HeaderName::try_from(string.value()) {
         Ok(name) => Ok(name.to_string()),
         Err(_) => invalid(string, r#"invalid header name; use letters, digits and hyphens, as in "Idempotency-Key""#),
     }
@@ -162,13 +183,13 @@ fn scope(option: &Written) -> Result<Scope> {
     }
 }
 
-/// A constant lock is allowed, but `"order.id"` is an expression in quotes.
-fn lock(option: &Written, handler: &Handler) -> Result<Vec<Expr>> {
+/// A constant text is allowed, but `"order.id"` is an expression in quotes.
+fn unquoted(option: &Written, handler: &Handler) -> Result<Expr> {
     let text = as_string(option.expression()?).map(LitStr::value).unwrap_or_default();
     if text.split_once('.').is_some_and(|(root, _)| handler.has_argument(root)) {
         from_request(option)?;
     }
-    parts(option)
+    option.expression().cloned()
 }
 
 fn from_request(option: &Written) -> Result<Expr> {

@@ -7,6 +7,7 @@ use proc_macro2::{Group, TokenStream};
 use quote::{ToTokens, quote};
 use syn::{Block, Expr, ExprStruct, ReturnType, Signature, Stmt, Type, TypeParamBound};
 
+#[derive(Clone)]
 pub struct Wrapper {
     documented: TypeParamBound,
     literal: ExprStruct,

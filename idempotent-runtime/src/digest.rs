@@ -30,6 +30,9 @@ pub(crate) enum Kind {
     Form = b'F',
     Multipart = b'X',
     Value = b'V',
+    Also = b'O',
+    #[cfg(feature = "encryption")]
+    Secret = b'Z',
     Name = b'n',
     Content = b'c',
 }

@@ -10,7 +10,7 @@ use crate::record::{Fingerprint, Record, Rules};
 fn fingerprint(path: &str, content_type: &str, body: &[u8], rules: Rules) -> Fingerprint {
     let body = Body { sent: body.to_vec().into(), encoding: Encoding::Identity };
     let content = Content::Sent { query: "", content_type: content_type.as_bytes(), body };
-    Request { method: "POST", path, content }.fingerprint(&Scope::Global, rules)
+    Request { method: "POST", path, content, also: None }.fingerprint(&Scope::Global, rules)
 }
 
 /// No body, path or content type panics, and JSON that `serde_json` reads is fingerprinted by its meaning.

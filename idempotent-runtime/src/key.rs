@@ -6,15 +6,17 @@ use std::str::FromStr;
 use uuid::Uuid;
 
 use crate::digest::{Digest, Hasher, Kind};
+use crate::rejection::Rejection;
 
 /// Whose keys these are: the value of the attribute's `scope` for one request.
 ///
 /// The three kinds never share keys, even where their text is the same.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Scope {
-    /// `scope = "global"`.
+    /// `scope = "global"`, or `once` with no scope.
     Global,
-    /// `scope = "user"`, with what the builder's [`user`](crate::Builder::user) hook gave.
+    /// `scope = "user"`, with what the builder's `user` hook gave.
     User(String),
     /// An expression, with the text of each of its values.
     Parts(Vec<String>),
@@ -27,6 +29,11 @@ impl Scope {
             Self::User(user) => std::slice::from_ref(user),
             Self::Parts(parts) => parts,
         }
+    }
+
+    /// An empty value would put all callers who lack one into the same scope.
+    pub(crate) fn known(self) -> Result<Self, Rejection> {
+        if self.values().iter().any(String::is_empty) { Err(Rejection::CallerUnknown) } else { Ok(self) }
     }
 
     pub(crate) fn write_to(&self, hasher: &mut Hasher) {
@@ -49,9 +56,18 @@ impl StorageKey {
         Self::scoped(namespace, scope, Kind::ClientKey, &[key])
     }
 
-    /// The storage key of a route's `key = ..`, from the text of each of its values.
+    /// The storage key of a route's `key = ..`, from the text of each of its values; or of
+    /// [`once`](crate::Idempotency::once), whose key is one value.
     pub fn for_derived_key(namespace: &str, scope: &Scope, parts: &[impl AsRef<str>]) -> Self {
         Self::scoped(namespace, scope, Kind::DerivedKeyPart, parts)
+    }
+
+    /// An empty value would give all requests that lack one the same key.
+    pub(crate) fn try_derived(namespace: &str, scope: &Scope, parts: &[String]) -> Result<Self, Rejection> {
+        match parts.iter().any(String::is_empty) {
+            true => Err(Rejection::KeyInvalid { cause: "A value that identifies this request is empty." }),
+            false => Ok(Self::for_derived_key(namespace, scope, parts)),
+        }
     }
 
     fn scoped(namespace: &str, scope: &Scope, kind: Kind, parts: &[impl AsRef<str>]) -> Self {

@@ -4,7 +4,8 @@ use std::fmt;
 
 /// Why the library answers in place of the handler, which it did not start or has stopped.
 ///
-/// Its `Display` is a sentence for the client, and shows no internals.
+/// Its `Display` is a sentence for the client, and shows no internals. It gives its default answer as
+/// actix-web's `ResponseError` and as axum's `IntoResponse`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rejection {
@@ -14,7 +15,7 @@ pub enum Rejection {
     InProgress,
     /// The effect may have happened, and no retry can find out.
     OutcomeUnknown,
-    /// The request was answered, but the answer could not be stored.
+    /// The request was answered, but the answer could not be stored or has been erased.
     #[non_exhaustive]
     ResponseNotStored {
         /// The status of that answer.
@@ -26,7 +27,7 @@ pub enum Rejection {
         /// The status of the first answer.
         status: u16,
     },
-    /// The key's record is damaged, or comes from a newer release.
+    /// The key's record is damaged, is sealed under a secret that this process lacks, or comes from a newer release.
     RecordUnreadable,
     /// Another request holds the route's `lock`.
     ResourceBusy,
@@ -85,9 +86,14 @@ impl Rejection {
         }
     }
 
-    /// Whether the same request may succeed in a moment.
-    pub(crate) fn is_temporary(&self) -> bool {
+    /// Whether the same request may succeed in a moment. Over HTTP, these have `Retry-After`.
+    pub fn is_temporary(&self) -> bool {
         matches!(self, Self::InProgress | Self::ResourceBusy | Self::UploadStalled | Self::Unavailable)
+    }
+
+    /// The cause is left out, because a `Serialize` implementation may quote the request.
+    pub(crate) fn not_json(option: &str) -> Self {
+        Self::misconfigured(format_args!("`{option}` must serialise as JSON; a map's keys must be strings or numbers"))
     }
 
     /// Logs the remedy, which the client does not see.

@@ -11,6 +11,27 @@ pub(crate) fn request_span() -> Span {
     tracing::info_span!("idempotent", storage_key = tracing::field::Empty).or_current()
 }
 
+/// What one run has done about steps in doubt.
+#[cfg_attr(not(feature = "metrics"), allow(dead_code))]
+#[derive(Clone, Copy, Default)]
+pub(crate) struct StepCounts {
+    pub(crate) recovered: u32,
+    pub(crate) repeated: u32,
+    pub(crate) in_doubt: u32,
+}
+
+#[cfg_attr(not(feature = "metrics"), expect(unused_variables))]
+pub(crate) fn steps(counts: StepCounts, route: impl Fn() -> String) {
+    #[cfg(feature = "metrics")]
+    for (event, count) in
+        [("recovered", counts.recovered), ("repeated", counts.repeated), ("in_doubt", counts.in_doubt)]
+    {
+        if count > 0 {
+            metrics::counter!("idempotent_steps_total", "route" => route(), "event" => event).increment(count.into());
+        }
+    }
+}
+
 /// Times a request or a store operation. Without the feature `metrics` it reads no clock.
 pub(crate) struct Timer {
     #[cfg(feature = "metrics")]

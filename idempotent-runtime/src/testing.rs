@@ -6,8 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::engine::crash::{Moment, SHOULD_CRASH};
-use crate::engine::{Engine, Limits, Run};
-use crate::policy::Policy;
+use crate::engine::{Engine, Run, Settings};
 use crate::{Attempt, MemoryStore, Steps};
 
 /// `Steps` for calling a function with no server. They simply run, as for a request with no key.
@@ -26,7 +25,7 @@ pub fn attempt() -> Attempt {
 }
 
 fn alone<T>(handle: impl FnOnce(Arc<Run>) -> Result<T, crate::Rejection>) -> T {
-    let run = Run::new(Engine::new(Box::new(MemoryStore::new()), Limits::DEFAULT), &Policy::DEFAULT, None);
+    let run = Run::new(Engine::new(Box::new(MemoryStore::new()), Settings::default()));
     let handle = handle(Arc::clone(&run)).expect("a new run has given out no handle");
     run.begin_alone();
     handle

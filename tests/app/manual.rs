@@ -14,5 +14,8 @@ pages! {
     stores: "../../docs/stores.md",
     postgres: "../../docs/postgres.md",
     guarantees: "../../docs/guarantees.md",
+    encryption: "../../docs/encryption.md",
+    once: "../../docs/once.md",
+    axum: "../../docs/axum.md",
     operations: "../../docs/operations.md",
 }

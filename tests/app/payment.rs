@@ -11,7 +11,7 @@ use redis::aio::MultiplexedConnection;
 use redis::{AsyncCommands, AsyncConnectionConfig};
 use tokio::sync::OnceCell;
 
-use crate::work::header;
+use crate::on_actix::header;
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// It can be asked about a key, and acts on every call.

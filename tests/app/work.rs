@@ -1,17 +1,15 @@
 //! The handler. Request headers, which no fingerprint covers, tell it how to behave.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::time::Duration;
 
-use actix_web::error::{ErrorInternalServerError, InternalError};
-use actix_web::http::StatusCode;
-use actix_web::web::{Bytes, Data};
-use actix_web::{HttpRequest, HttpResponse, Result};
+use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, stream};
-use idempotent_runtime::{Attempt, Uuid};
+use idempotent_runtime::store::Bytes;
+use idempotent_runtime::{Attempt, Outcome, Uuid};
+use sqlx::{AssertSqlSafe, Executor};
 
 /// A line for each run, in a file that all processes share and that outlives `kill -9`.
 pub struct Journal {
@@ -29,8 +27,28 @@ impl Journal {
     }
 }
 
-pub fn header<T: FromStr>(request: &HttpRequest, name: &str) -> Option<T> {
-    request.headers().get(name)?.to_str().ok()?.parse().ok()
+/// An answer, in no framework's terms.
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: Body,
+}
+
+pub enum Body {
+    Whole(String),
+    Stream(BoxStream<'static, io::Result<Bytes>>),
+    /// The handler has returned this error.
+    Error(String),
+}
+
+/// The `classify` hook, given the text of the handler's error.
+pub fn classify(error: &str) -> Option<Outcome> {
+    match error {
+        "free" => Some(Outcome::Freed),
+        "store" => Some(Outcome::Stored),
+        "doubt" => Some(Outcome::Unknown),
+        _ => None,
+    }
 }
 
 /// Waits until the test creates the file `name`.
@@ -40,15 +58,15 @@ async fn released(folder: PathBuf, name: String) {
     }
 }
 
-pub async fn work(request: &HttpRequest, attempt: &Attempt) -> Result<HttpResponse> {
-    let journal = request.app_data::<Data<Journal>>().unwrap();
+/// `status` and `steps` are the headers `x-status` and `x-do`.
+pub async fn work(journal: &Journal, attempt: &Attempt, status: Option<u16>, steps: Option<String>) -> Reply {
     let key = attempt.client_key().unwrap_or("-");
     journal.note(&format!("{key} {} {}", attempt.is_recovery(), attempt.downstream_key("charge")));
 
-    let status = StatusCode::from_u16(header(request, "x-status").unwrap_or(201)).unwrap();
-    let mut response = HttpResponse::build(status);
+    let (status, mut headers) = (status.unwrap_or(201), Vec::new());
+    let error = |status, text: String| Reply { status, headers: Vec::new(), body: Body::Error(text) };
     let mut body = format!("run {}", Uuid::new_v4());
-    for step in header::<String>(request, "x-do").unwrap_or_default().split_terminator(';') {
+    for step in steps.unwrap_or_default().split_terminator(';') {
         match step.split_once(' ').unwrap_or((step, "")) {
             ("hold", name) => released(journal.folder.clone(), name.into()).await,
             ("sleep", millis) => tokio::time::sleep(Duration::from_millis(millis.parse().unwrap())).await,
@@ -56,34 +74,37 @@ pub async fn work(request: &HttpRequest, attempt: &Attempt) -> Result<HttpRespon
             ("panic", _) => panic!("as the test asked"),
             ("effect_started", _) => attempt.effect_started(),
             ("no_effect", _) => attempt.no_effect(),
-            ("fail", message) => return Err(InternalError::new(message.to_owned(), status).into()),
+            ("fail", message) => return error(status, message.into()),
             ("size", bytes) => body += &".".repeat(bytes.parse::<usize>().unwrap() - body.len()),
-            ("header", field) => _ = response.append_header(field.split_once(':').unwrap()),
-            ("stream", end) => {
-                let chunks: Vec<Result<Bytes>> =
-                    body.as_bytes().chunks(16).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
-                let (folder, end) = (journal.folder.clone(), end.to_owned());
-                let last = async move {
-                    match end.as_str() {
-                        "fails" => return Err(ErrorInternalServerError("as the test asked")),
-                        "panics" => panic!("as the test asked"),
-                        "ends" => {}
-                        _ => released(folder, end).await,
-                    }
-                    Ok(Bytes::from("!"))
-                };
-                return Ok(response.streaming(stream::iter(chunks).chain(stream::once(last))));
-            }
+            ("header", field) => headers.extend(field.split_once(':').map(|(name, value)| (name.into(), value.into()))),
+            ("stream", end) => return Reply { status, headers, body: streamed(journal, &body, end) },
             ("keep_transaction", _) => std::mem::forget(attempt.transaction().await.unwrap()),
             (sql_step @ ("sql" | "try_sql"), sql) => {
-                let mut transaction = attempt.transaction().await.map_err(ErrorInternalServerError)?;
-                let result = sqlx::raw_sql(sqlx::AssertSqlSafe(sql)).execute(&mut *transaction).await;
-                if let (Err(error), "sql") = (result, sql_step) {
-                    return Err(InternalError::new(error, StatusCode::UNPROCESSABLE_ENTITY).into());
+                let mut transaction = match attempt.transaction().await {
+                    Ok(transaction) => transaction,
+                    Err(cause) => return error(500, cause.to_string()),
+                };
+                if let (Err(cause), "sql") = (transaction.execute(AssertSqlSafe(sql)).await, sql_step) {
+                    return error(422, cause.to_string());
                 }
             }
             _ => panic!("unknown step {step}"),
         }
     }
-    Ok(response.body(body))
+    Reply { status, headers, body: Body::Whole(body) }
+}
+
+fn streamed(journal: &Journal, body: &str, end: &str) -> Body {
+    let chunks: Vec<_> = body.as_bytes().chunks(16).map(|chunk| Ok(Bytes::copy_from_slice(chunk))).collect();
+    let (folder, end) = (journal.folder.clone(), end.to_owned());
+    let last = async move {
+        match end.as_str() {
+            "fails" => return Err(io::Error::other("as the test asked")),
+            "panics" => panic!("as the test asked"),
+            "ends" => {}
+            _ => released(folder, end).await,
+        }
+        Ok(Bytes::from("!"))
+    };
+    Body::Stream(stream::iter(chunks).chain(stream::once(last)).boxed())
 }

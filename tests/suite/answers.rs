@@ -2,13 +2,13 @@
 
 use crate::support::World;
 
-on_stores!([memory, redis, postgres]:
+on_stores!([memory, redis, postgres, axum, sealed]:
     the_end_decides_what_a_retry_gets,
     a_replay_keeps_the_answers_own_headers,
     a_rerun_follows_an_unknown_outcome_and_freeing_restores_it,
     large_answers_are_replayed_up_to_the_limit,
 );
-on_stores!([memory]: a_stream_that_cannot_be_stored_reaches_its_client_whole, a_failed_stream_fails_for_its_client_too);
+on_stores!([memory, axum]: a_stream_that_cannot_be_stored_reaches_its_client_whole, a_failed_stream_fails_for_its_client_too);
 
 async fn the_end_decides_what_a_retry_gets(world: World) {
     let (runs_again, unknown) = ("201", "409 outcome_unknown");

@@ -4,8 +4,8 @@ use test_servers::wait_until;
 
 use crate::support::{Call, World, eventually, sleep};
 
-on_stores!([memory, redis, postgres]: a_handler_may_outlast_three_leases);
-on_stores!([redis, postgres]:
+on_stores!([memory, redis, postgres, axum, sealed]: a_handler_may_outlast_three_leases);
+on_stores!([redis, postgres, axum, sealed]:
     a_killed_server_leaves_the_outcome_unknown,
     one_retry_takes_over_from_a_killed_server,
     a_frozen_owner_still_records_its_answer,

@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::support::{Log, World, in_memory, sleep};
 
-on_stores!([memory, redis, postgres]: a_handler_is_stopped_at_its_timeout);
+on_stores!([memory, redis, postgres, axum]: a_handler_is_stopped_at_its_timeout);
 
 async fn a_handler_is_stopped_at_its_timeout(world: World) {
     let call = world.post("/timed/1").doing("no_effect;hold a;note late");

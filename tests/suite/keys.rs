@@ -2,7 +2,7 @@
 
 use crate::support::{Call, World, sleep};
 
-on_stores!([memory, redis, postgres]:
+on_stores!([memory, redis, postgres, axum]:
     a_retry_gets_the_first_answer,
     another_request_under_the_same_key_is_refused,
     callers_and_namespaces_never_share_a_key,
@@ -10,8 +10,8 @@ on_stores!([memory, redis, postgres]:
     a_key_is_new_after_its_ttl,
     a_derived_key_handles_each_event_once,
 );
-on_stores!([redis, postgres]: a_hundred_duplicates_across_two_processes_run_once);
-on_stores!([memory]:
+on_stores!([redis, postgres, axum]: a_hundred_duplicates_across_two_processes_run_once);
+on_stores!([memory, axum]:
     bad_keys_and_callers_are_refused,
     a_request_without_a_key_runs_unrecorded,
     a_respelled_request_is_replayed,

@@ -2,15 +2,15 @@
 
 use crate::support::{Call, World, sleep};
 
-on_stores!([memory, redis, postgres]:
+on_stores!([memory, redis, postgres, axum, sealed]:
     a_lock_refuses_others_and_leaves_their_keys_usable,
     waiters_take_turns_on_a_lock,
     waiters_get_the_first_answer,
     a_waiter_runs_if_the_first_attempt_frees_the_key,
     a_wait_ends_in_the_refusal,
 );
-on_stores!([redis, postgres]: a_dead_servers_lock_lapses_and_a_stale_owner_cannot_drop_the_next);
-on_stores!([redis]: a_thousand_waiters_are_one_poller);
+on_stores!([redis, postgres, axum, sealed]: a_dead_servers_lock_lapses_and_a_stale_owner_cannot_drop_the_next);
+on_stores!([redis, axum]: a_thousand_waiters_are_one_poller);
 
 fn with_second_node(mut world: World) -> World {
     if world.url() != "memory" {

@@ -4,11 +4,14 @@
 mod support;
 
 mod answers;
+mod axum;
 mod chaos;
 mod checkout;
 mod cli;
+mod consumer;
 mod crashes;
 mod defaults;
+mod encryption;
 mod expressions;
 mod fingerprints;
 mod handlers;
@@ -16,8 +19,11 @@ mod hangs;
 mod keys;
 mod ledger;
 mod locks;
+mod manual;
 mod neighbours;
+mod once;
 mod operator;
+mod options;
 mod outages;
 mod overload;
 mod postgres;

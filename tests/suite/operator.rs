@@ -1,12 +1,12 @@
 //! Listing, inspecting and resolving unknown outcomes from a program.
 
-use actix_web::HttpResponse;
-use actix_web::web::post as route;
-use idempotent_runtime::{Attempt, KeyState, Resolution, ResolveError, Scope, StorageKey, idempotent};
+use actix_web::web::{Data, Path, post as route};
+use actix_web::{HttpRequest, HttpResponse, Result};
+use idempotent_runtime::{Attempt, Idempotency, KeyState, Resolution, ResolveError, Scope, StorageKey, idempotent};
 
 use crate::support::{World, eventually, in_memory, post, serve};
 
-on_stores!([redis, postgres]: unknown_outcomes_are_listed_and_resolved, a_key_that_came_back_to_life_is_not_resolved);
+on_stores!([redis, postgres, sealed]: unknown_outcomes_are_listed_and_resolved, a_key_that_came_back_to_life_is_not_resolved);
 
 fn storage_key(key: &str) -> StorageKey {
     StorageKey::for_client_key("", &Scope::User("one".into()), key)
@@ -70,7 +70,45 @@ async fn the_same_calls_work_in_memory() {
     let call =
         post(serve(move |app| _ = app.app_data(idempotency.clone()).route("/", route().to(doubtful))), "/").key("k");
     call.send().await.is("502");
-    let unknown = operator.unknown_outcomes().await.unwrap();
-    operator.resolve(&unknown[0], Resolution::Answer(HttpResponse::Ok().finish())).await.unwrap();
-    call.send().await.is("200 replayed");
+    // `tokio::spawn` takes only what is `Send`.
+    let reconciler = tokio::spawn(async move {
+        assert!(operator.unfinished_payments().await?.is_empty() && operator.running_attempts().await?.is_empty());
+        for key in operator.unknown_outcomes().await? {
+            let resolution = Resolution::Answer(HttpResponse::Ok().finish());
+            operator.resolve(&key, resolution).by("reconciler").because("the bank has it").await?;
+        }
+        let resolved = operator.inspect(storage_key("k")).await?;
+        assert!(operator.stored_answer(resolved.key()).await.is_ok_and(|answer| answer.is_some()));
+        operator.erase(&resolved).await.map(|()| resolved)
+    });
+    assert_eq!(reconciler.await.unwrap().unwrap().resolutions()[0].by, "reconciler");
+    call.send().await.is("409 response_not_stored");
+}
+
+#[actix_web::test]
+async fn a_caller_learns_what_became_of_its_own_key_only() {
+    #[idempotent]
+    async fn pay(status: Path<u16>, attempt: Attempt) -> HttpResponse {
+        attempt.downstream_key("charge");
+        HttpResponse::build(status.into_inner().try_into().unwrap()).body("the answer")
+    }
+    async fn look(request: HttpRequest, key: Path<String>, idempotency: Data<Idempotency>) -> Result<HttpResponse> {
+        let key = StorageKey::for_client_key("", &idempotency.caller(&request)?, &key);
+        Ok(idempotency.stored_answer(key).await?.unwrap_or_else(|| HttpResponse::NotFound().finish()))
+    }
+    let idempotency = Data::new(in_memory().build());
+    let port = serve(move |app| {
+        app.app_data(idempotency.clone())
+            .route("/pay/{status}", route().to(pay))
+            .route("/keys/{key}", route().to(look));
+    });
+    let first = post(port, "/pay/201").key("paid").send().await;
+    post(port, "/pay/502").key("unknown").send().await;
+    post(port, "/pay/500").key("bound").send().await;
+
+    assert_eq!(post(port, "/keys/paid").send().await.replays(&first).header("cache-control"), Some("no-store"));
+    post(port, "/keys/paid").with("x-user", "two").send().await.is("404");
+    post(port, "/keys/paid").without("x-user").send().await.is("401 caller_unknown");
+    post(port, "/keys/unknown").send().await.is("409 outcome_unknown");
+    post(port, "/keys/bound").send().await.is("409 outcome_unknown");
 }

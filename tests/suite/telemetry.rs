@@ -45,7 +45,7 @@ async fn requests_are_counted_by_route_pattern_and_outcome() {
     ] {
         call_service(&app, request(status, key).to_request()).await;
     }
-    let (mut counts, mut timings) = (Vec::new(), 0);
+    let (mut counts, mut timings, mut store_timings) = (Vec::new(), 0, Vec::new());
     for (key, .., value) in recorder.snapshotter().snapshot().into_vec() {
         let labels: Vec<&str> = key.key().labels().map(|label| label.value()).collect();
         match (key.key().name(), value) {
@@ -53,10 +53,15 @@ async fn requests_are_counted_by_route_pattern_and_outcome() {
                 counts.push(format!("{} {count}", labels.join(" ")))
             }
             ("idempotent_request_duration_seconds", DebugValue::Histogram(samples)) => timings += samples.len(),
-            (name, _) => assert_eq!(name, "idempotent_store_duration_seconds"),
+            ("idempotent_store_duration_seconds", DebugValue::Histogram(samples)) => {
+                store_timings.push(format!("{} {}", labels.join(" "), samples.len()))
+            }
+            (name, _) => panic!("{name} is not documented"),
         }
     }
     counts.sort();
+    store_timings.sort();
+    assert_eq!(store_timings, ["insert ok 5", "swap ok 2"]);
     let expected = ["key_reused 1", "no_key 2", "outcome_unknown 1", "replayed 1", "stored 1", "unknown 1"];
     assert_eq!((counts, timings), (expected.map(|count| format!("/orders/{{id}} {count}")).into(), 7));
 }
@@ -75,7 +80,26 @@ async fn the_span_follows_a_dropped_request_and_no_secret_is_logged() {
 
     assert_eq!(log.lines_with(&["charged tenant=7"]), 1, "{log}");
     assert_eq!(log.lines_with(&["outer:idempotent{storage_key=", "charged"]), 1, "{log}");
-    assert_eq!(log.lines_with(&["ERROR", "unknown outcome"]), 1, "{log}");
+    assert_eq!(log.lines_with(&["ERROR", "unknown outcome", "/orders/{id}", "after `effect_started()`"]), 1, "{log}");
     assert_eq!(log.lines_with(&["/orders/{id}", "stored"]), 1, "{log}");
     assert_eq!(log.lines_with(&["secret"]), 0, "{log}");
+}
+
+#[actix_web::test]
+async fn steps_are_counted_when_left_in_doubt_repeated_and_recovered() {
+    let recorder = DebuggingRecorder::new();
+    let _recording = metrics::set_default_local_recorder(&recorder);
+    let idempotency = in_memory().build();
+    for found in [None, None, None, Some(1), Some(1)] {
+        let step = idempotency.once("payouts", 1).run(async |_| Err::<u8, _>("timed out"));
+        let _ = step.repeatable(Duration::MAX).recover(async |_| Ok(found)).await;
+    }
+    let snapshot = recorder.snapshotter().snapshot().into_vec();
+    let steps = snapshot.iter().filter(|(key, ..)| key.key().name() == "idempotent_steps_total");
+    let mut counts: Vec<String> = steps
+        .map(|(key, .., count)| format!("{:?} {count:?}", key.key().labels().map(|label| label.value()).collect::<Vec<_>>()))
+        .collect();
+    counts.sort();
+    let expected = [("in_doubt", 3), ("recovered", 1), ("repeated", 2)];
+    assert_eq!(counts, expected.map(|(event, count)| format!(r#"["payouts", "{event}"] Counter({count})"#)));
 }

@@ -5,8 +5,8 @@ use tokio::net::TcpStream;
 
 use crate::support::{World, sleep};
 
-on_stores!([memory, redis, postgres]: a_handler_whose_future_is_dropped_finishes_once);
-on_stores!([memory]: chunking_and_pauses_do_not_change_a_request, a_truncated_upload_uses_up_no_key, a_chunked_body_has_the_same_limit);
+on_stores!([memory, redis, postgres, axum]: a_handler_whose_future_is_dropped_finishes_once);
+on_stores!([memory, axum]: chunking_and_pauses_do_not_change_a_request, a_truncated_upload_uses_up_no_key, a_chunked_body_has_the_same_limit);
 
 async fn head(socket: &mut TcpStream) -> String {
     let mut buffer = [0; 4096];

@@ -2,18 +2,20 @@
 
 use std::future::{Ready, ready};
 use std::pin::Pin;
-use std::sync::Arc;
 use std::task::{Context, Poll};
 
+pub use actix_web::HttpResponse;
 use actix_web::dev::Payload;
-use actix_web::{FromRequest, HttpRequest, HttpResponse};
+use actix_web::{FromRequest, HttpRequest, Responder};
+use futures_util::future::LocalBoxFuture;
 
-use super::gate::{Handler, MakeHandler};
-use super::outlive::Outliving;
-use super::serve::serve;
-use crate::engine::Run;
-use crate::policy::Policy;
+use super::web::{Actix, Handler, Handling};
+use crate::http::Policy;
+use crate::http::outlive::Outliving;
+use crate::http::serve::{Incoming, serve};
 use crate::telemetry;
+
+pub type Gate = crate::http::Gate<actix_web::Error>;
 
 pub fn is_extractor<T: FromRequest>() {}
 
@@ -33,22 +35,45 @@ impl FromRequest for Call {
 
 impl Call {
     pub fn serve<Arguments>(self, policy: &'static Policy, handler: impl MakeHandler<Arguments>) -> Served {
-        self.serve_erased(
-            policy,
-            Box::new(|gate, request, payload, policy| handler.start(gate, request, payload, policy)),
-        )
+        let gate = Gate::new(policy);
+        self.serve_erased(policy, handler.erased(gate.clone()), gate)
     }
 
     /// Not generic, so that the state machine is compiled once and not for each handler.
-    fn serve_erased(self, policy: &'static Policy, handler: Handler) -> Served {
-        let (future, run) = serve(self.request, self.payload, policy, handler);
-        Served(Outliving::new(future, run, telemetry::request_span()))
+    fn serve_erased(self, policy: &'static Policy, handler: Handler, gate: Gate) -> Served {
+        let (future, run) = serve::<Actix>(self.request, Incoming { payload: self.payload, handler, gate }, policy);
+        Served(Outliving::new(Box::pin(future), run, telemetry::request_span()))
+    }
+}
+
+/// A closure that makes the actix-web handler for one request's gate.
+pub trait MakeHandler<Arguments>: 'static {
+    fn erased(self, gate: Gate) -> Handler;
+}
+
+impl<Make, F, Arguments> MakeHandler<Arguments> for Make
+where
+    Make: FnOnce(Gate) -> F + 'static,
+    F: actix_web::Handler<Arguments>,
+    F::Output: Responder,
+    Arguments: FromRequest + 'static,
+{
+    fn erased(self, gate: Gate) -> Handler {
+        Box::new(|request, mut payload| {
+            Box::pin(async move {
+                let arguments =
+                    Arguments::from_request(&request, &mut payload).await.map_err(HttpResponse::from_error)?;
+                let handling =
+                    async move { self(gate).call(arguments).await.respond_to(&request).map_into_boxed_body() };
+                Ok(Box::pin(handling) as Handling)
+            })
+        })
     }
 }
 
 /// The request's future. Dropped after the handler has begun, it moves to a task of its own.
 #[must_use]
-pub struct Served(Outliving<HttpResponse, Option<Arc<Run>>>);
+pub struct Served(Outliving<LocalBoxFuture<'static, HttpResponse>>);
 
 impl Future for Served {
     type Output = HttpResponse;

@@ -1,24 +1,14 @@
-//! All that knows actix-web. A request's path is in `serve`.
+//! All that knows actix-web.
 
 mod answer;
-#[allow(missing_docs, reason = "public only for generated code")]
-mod call;
+#[allow(missing_docs, missing_debug_implementations, reason = "public only for generated code")]
+pub(crate) mod call;
 mod extract;
-mod frontend;
-#[allow(missing_docs, reason = "public only for generated code")]
-mod gate;
 mod idempotency;
-mod identify;
-#[cfg(feature = "utoipa")]
-pub mod openapi;
 mod outlive;
 mod rejection;
 mod request_body;
 mod response_body;
-mod serve;
-mod signal;
+mod web;
 
-pub use self::call::{Call, Served, is_extractor};
-pub use self::gate::{Gate, Values};
-pub use self::idempotency::{Builder, Idempotency, Resolution};
 pub use self::outlive::outlive_client;

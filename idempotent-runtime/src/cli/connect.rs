@@ -1,5 +1,6 @@
 //! From the command line to a store.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use sqlx::PgPool;
@@ -10,7 +11,7 @@ use super::{Result, read};
 use crate::store::redis::fitness::Fitness;
 use crate::store::redis::server::Server;
 use crate::store::{DEADLINE, until};
-use crate::{Idempotency, PostgresStore, RedisStore};
+use crate::{Builder, Idempotency, PostgresStore, RedisStore};
 
 /// What the doctor examines.
 pub(super) enum Backend {
@@ -19,9 +20,27 @@ pub(super) enum Backend {
 }
 
 pub(super) async fn connect(store: StoreArguments) -> Result<(Idempotency, Backend)> {
+    let secrets = secrets(store.secrets_file.as_deref())?;
+    let (builder, backend) = open(store).await?;
+    Ok((if secrets.is_empty() { builder } else { builder.encrypt(secrets) }.build(), backend))
+}
+
+/// They are never an argument, which other users of the machine can see.
+fn secrets(file: Option<&Path>) -> Result<Vec<[u8; 32]>> {
+    let from_variable = || std::env::var_os("IDEMPOTENT_SECRETS").unwrap_or_default().into_encoded_bytes();
+    let text = file.map(read).transpose()?.unwrap_or_else(from_variable);
+    let words = text.split(|byte| *byte == b',' || byte.is_ascii_whitespace()).filter(|word| !word.is_empty());
+    let parse = |(index, word)| {
+        const_hex::decode_to_array(word)
+            .map_err(|_| format!("secret {} is not 64 hexadecimal digits", index + 1).into())
+    };
+    words.enumerate().map(parse).collect()
+}
+
+async fn open(store: StoreArguments) -> Result<(Builder, Backend)> {
     if store.url.starts_with("postgres") {
         let (pool, store) = PostgresStore::visit(&store.url, store.schema).await?;
-        return Ok((Idempotency::builder(store).build(), Backend::Postgres(pool)));
+        return Ok((Idempotency::builder(store), Backend::Postgres(pool)));
     }
     let mut builder = match store.sentinel.as_slice() {
         [] if store.cluster => RedisStore::cluster([store.url]),
@@ -45,5 +64,5 @@ pub(super) async fn connect(store: StoreArguments) -> Result<(Idempotency, Backe
         builder = builder.client_certificate(read(certificate)?, read(key)?);
     }
     let (primaries, store) = until(Instant::now() + 2 * DEADLINE, builder.survey()).await?;
-    Ok((Idempotency::builder(store).build(), Backend::Redis { primaries, allow_data_loss }))
+    Ok((Idempotency::builder(store), Backend::Redis { primaries, allow_data_loss }))
 }

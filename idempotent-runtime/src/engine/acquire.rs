@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::Engine;
 use super::claim::{Claim, Found};
-use super::decide::{Action, Claimant, action, earlier_run};
+use super::decide::{Action, Claimant, action, earlier_run, has_answer, why_unknown};
 use super::settle::Write;
 use crate::key::StorageKey;
 use crate::record::{Fingerprint, Record, Token};
@@ -35,6 +35,8 @@ pub(super) struct Acquisition {
     second: Option<Box<Claim>>,
     is_won: bool,
     may_have_landed: bool,
+    /// Set if the key holds an unknown outcome.
+    pub(super) unknown_cause: Option<&'static str>,
 }
 
 /// How an acquisition ends, if not in a rejection.
@@ -45,15 +47,17 @@ pub(super) enum Acquired {
 }
 
 /// What is found under a key, and what to do about it.
-struct Finding {
-    value: Bytes,
+struct Sighting {
+    stored: Bytes,
+    /// Opened, and empty if it cannot be.
+    record: Bytes,
     life: Option<Duration>,
     action: Action,
 }
 
 impl Acquisition {
     pub(super) fn new(claim: Claim) -> Self {
-        Self { first: claim, second: None, is_won: false, may_have_landed: false }
+        Self { first: claim, second: None, is_won: false, may_have_landed: false, unknown_cause: None }
     }
 
     pub(super) fn token(&self) -> Token {
@@ -111,9 +115,9 @@ impl Acquisition {
             return Ok(Some(Ok(Acquired::Key)));
         };
         match engine.examine(key, value, life, claimant) {
-            Finding { action: Action::Replay, value, .. } => Ok(Some(Ok(Acquired::Answer(value)))),
+            Sighting { action: Action::Replay, record, .. } => Ok(Some(Ok(Acquired::Answer(record)))),
             // Boxed, to keep the future of a first request and of a replay small.
-            finding => Box::pin(self.contend(engine, claimant, finding, asked)).await,
+            sighting => Box::pin(self.contend(engine, claimant, sighting, asked)).await,
         }
     }
 
@@ -121,25 +125,30 @@ impl Acquisition {
         &mut self,
         engine: &Engine,
         claimant: &Claimant<'_>,
-        mut finding: Finding,
+        mut sighting: Sighting,
         asked: Instant,
     ) -> Result<Option<Result<Acquired, Rejection>>, StoreError> {
         let key = self.first.key;
-        if finding.action == Action::ReadLife {
+        if sighting.action == Action::ReadLife {
             self.may_have_landed = self.second.is_some();
             let Some(Entry { value, life }) = engine.store.read(key).await? else { return Ok(None) };
-            finding = engine.examine(key, value, Some(life), claimant);
+            sighting = engine.examine(key, value, Some(life), claimant);
         }
-        let Finding { value, life, action } = finding;
-        let found = Found { value: value.clone(), life, asked, seen: Instant::now() };
-        let abandoned = match Record::decode(&value) {
+        let Sighting { stored, record, life, action } = sighting;
+        let found = Found { stored: stored.clone(), record: record.clone(), life, asked, seen: Instant::now() };
+        let abandoned = match Record::decode(&record) {
             Ok(Record::Open(open)) if action != Action::Confirm => Some(open),
             _ => None,
         };
         // The swap fails if the owner's lease has come back to life.
         let max_life = abandoned.as_ref().map(|open| open.retention);
         match (action, abandoned) {
-            (Action::Replay, _) => return Ok(Some(Ok(Acquired::Answer(value)))),
+            (Action::Replay, _) => return Ok(Some(Ok(Acquired::Answer(record)))),
+            (Action::Reject(Rejection::OutcomeUnknown), Some(open)) => {
+                let cause = why_unknown(&open, life.unwrap_or_default());
+                self.unknown_cause = cause.or(Some("it has steps, and this handler takes none"));
+                return Ok(Some(Err(Rejection::OutcomeUnknown)));
+            }
             (Action::Reject(rejection), _) => return Ok(Some(Err(rejection))),
             (Action::Replace(round), _) => self.second = Some(Box::new(self.first.replacing(found, round))),
             (Action::TakeOver, Some(open)) => self.second = Some(Box::new(self.first.taking_over(found, open))),
@@ -148,15 +157,16 @@ impl Acquisition {
             (Action::ReadLife | Action::TakeOver, _) => return Ok(None),
         }
         self.may_have_landed = true;
-        let swap = Swap { max_life, ..Swap::exact(value, Some(self.claim().entry())) };
+        let swap = Swap { max_life, ..Swap::exact(stored, Some(self.claim().entry())) };
         let is_won = engine.store.swap(key, swap).await.map_err(StoreError::after_resend)?;
         Ok(is_won.then_some(Ok(Acquired::Key)))
     }
 }
 
 impl Engine {
-    fn examine(&self, key: StorageKey, value: Bytes, life: Option<Duration>, claimant: &Claimant<'_>) -> Finding {
-        let action = match Record::decode(&value) {
+    fn examine(&self, key: StorageKey, stored: Bytes, life: Option<Duration>, claimant: &Claimant<'_>) -> Sighting {
+        let opened = self.settings.secrets.open(key, &stored);
+        let action = match opened.as_deref().map_err(|cause| *cause).and_then(Record::decode) {
             // Its lease may have lapsed in an outage, but the attempt is known to be alive.
             Ok(Record::Open(open)) if open.token != claimant.token && self.attempts.contains(open.token) => {
                 let is_same = (claimant.is_same_request)(&open.fingerprint);
@@ -170,30 +180,45 @@ impl Engine {
                 Action::Reject(Rejection::RecordUnreadable)
             }
         };
-        Finding { value, life, action }
+        Sighting { stored, record: opened.unwrap_or_default(), life, action }
     }
 
     /// Answers from the record alone, for a process that is full or draining, and starts no handler.
     pub(super) async fn replay_only(&self, key: StorageKey, claimant: &Claimant<'_>) -> Result<Bytes, Rejection> {
         let Entry { value, life } = self.store.read(key).await.ok().flatten().ok_or(Rejection::Unavailable)?;
         match self.examine(key, value, Some(life), claimant) {
-            Finding { action: Action::Replay, value, .. } => Ok(value),
-            Finding { action: Action::Reject(rejection), .. } => Err(rejection),
+            Sighting { action: Action::Replay, record, .. } => Ok(record),
+            Sighting { action: Action::Reject(rejection), .. } => Err(rejection),
             _ => Err(Rejection::Unavailable),
         }
     }
 
+    /// What the key holds, opened.
+    async fn look_up(&self, key: StorageKey) -> Result<Option<Entry>, Rejection> {
+        let Some(entry) = self.store.read(key).await.map_err(|_| Rejection::Unavailable)? else { return Ok(None) };
+        let value = self.settings.secrets.open(key, &entry.value).map_err(|_| Rejection::RecordUnreadable)?;
+        Ok(Some(Entry { value, ..entry }))
+    }
+
     /// Fails if this same request has run under its key, or if the store cannot tell.
     pub(crate) async fn ensure_unseen(&self, keyed: &Keyed<'_>) -> Result<(), Rejection> {
-        let Some(entry) = self.store.read(keyed.key).await.map_err(|_| Rejection::Unavailable)? else { return Ok(()) };
+        let Some(entry) = self.look_up(keyed.key).await? else { return Ok(()) };
         let record = Record::decode(&entry.value).map_err(|_| Rejection::RecordUnreadable)?;
         earlier_run(&record, !self.is_alive(&record, entry.life), keyed.is_same).map_or(Ok(()), Err)
+    }
+
+    /// The bytes of the key's answered record. `None` if nothing is known to have run under it.
+    pub(crate) async fn stored_answer(&self, key: StorageKey) -> Result<Option<Bytes>, Rejection> {
+        let Some(entry) = self.look_up(key).await? else { return Ok(None) };
+        let record = Record::decode(&entry.value).map_err(|_| Rejection::RecordUnreadable)?;
+        has_answer(&record, !self.is_alive(&record, entry.life))
+            .map(|has_answer| has_answer.then(|| entry.value.clone()))
     }
 
     /// Whether a live attempt is under this key. A failed read says no, so that the waiter goes on
     /// to meet the failure itself.
     pub(super) async fn is_running(&self, key: StorageKey) -> bool {
-        let Ok(Some(entry)) = self.store.read(key).await else { return false };
+        let Ok(Some(entry)) = self.look_up(key).await else { return false };
         Record::decode(&entry.value).is_ok_and(|record| self.is_alive(&record, entry.life))
     }
 

@@ -5,21 +5,27 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::acquire::Keyed;
 use super::decide::{Inheritance, age_of};
 use super::settle::{Overwrites, Write};
+use super::terms::{Terms, at_least_a_day};
 use crate::key::StorageKey;
-use crate::policy::Policy;
-use crate::record::{Age, Fingerprint, Free, Open, Progress, ProviderKeys, Record, Round, Status, Token};
+use crate::record::{
+    Age, Audit, Free, LONGEST_NAME, Open, Progress, ProviderKeys, Record, Round, Secrets, Status, Token,
+};
 use crate::store::{Entry, Swap};
 
 /// How long a claim that was given up stays blocked. Longer than any client resends.
 const MARKER_LIFE: Duration = Duration::from_secs(60);
 /// A store takes a life in whole milliseconds, and its clock ticks in them.
 const STORE_ROUNDING: Duration = Duration::from_millis(2);
+/// Bounds the record of a handler that asks for a provider key for each of many items.
+const MAX_LABELS: usize = 16;
 
 pub(super) struct Claim {
     pub(super) key: StorageKey,
-    policy: &'static Policy,
+    lease: Duration,
+    secrets: Secrets,
     /// As it was claimed. The later steps are in the run's journal.
     pub(super) open: Open,
     /// What the store is believed to hold.
@@ -35,7 +41,9 @@ pub(super) struct Claim {
 
 /// The record that a claim has replaced.
 pub(super) struct Found {
-    pub(super) value: Bytes,
+    /// As the store holds it, and opened.
+    pub(super) stored: Bytes,
+    pub(super) record: Bytes,
     pub(super) life: Option<Duration>,
     /// When the claim began to look, and when it had the record.
     pub(super) asked: Instant,
@@ -44,32 +52,29 @@ pub(super) struct Found {
 
 impl Claim {
     /// For a key that holds nothing.
-    pub(super) fn new(
-        key: StorageKey,
-        fingerprint: Fingerprint,
-        details: Bytes,
-        policy: &'static Policy,
-        takes_steps: bool,
-    ) -> Self {
+    pub(super) fn new(keyed: &Keyed<'_>, terms: &Terms, takes_steps: bool, secrets: Secrets) -> Self {
         let open = Open {
             token: Token::random(),
-            fingerprint,
+            fingerprint: keyed.fingerprint,
             round: Round::FIRST,
             status: Status::Running,
-            retention: policy.retention(),
-            ttl: policy.ttl,
-            details,
+            retention: terms.retention(),
+            ttl: terms.ttl,
+            details: keyed.details.clone(),
             progress: takes_steps.then(|| Progress {
-                age: Age::default() + policy.lease,
-                resumable_until: policy.ttl,
+                age: Age::default() + terms.lease,
+                resumable_until: terms.ttl,
                 steps: Vec::new(),
             }),
+            labels: Vec::new(),
+            audit: None,
         };
         let now = Instant::now();
         Self {
-            key,
-            policy,
-            stored: open.encode(),
+            key: keyed.key,
+            lease: terms.lease,
+            stored: secrets.seal(keyed.key, open.encode()),
+            secrets,
             open,
             is_certain: true,
             confirmed: now,
@@ -80,12 +85,14 @@ impl Claim {
 
     /// The same claim, for a key that is free under a record.
     pub(super) fn replacing(&self, found: Found, round: Round) -> Self {
-        self.over(found, Open { round, ..self.open.clone() }, self.clock)
+        let audit = Record::decode(&found.record).ok().and_then(|record| Audit::closed(record.audit()));
+        self.over(found, Open { round, audit, ..self.open.clone() }, self.clock)
     }
 
     /// The same claim, going on with an abandoned attempt.
     pub(super) fn taking_over(&self, found: Found, abandoned: Open) -> Self {
-        let mut open = Open { round: abandoned.round, details: abandoned.details.clone(), ..self.open.clone() };
+        let Open { round, details, labels, audit, .. } = abandoned.clone();
+        let mut open = Open { round, details, labels, audit, ..self.open.clone() };
         let mut clock = self.clock;
         if let Some(progress) = &abandoned.progress {
             let mut age = age_of(&abandoned, progress, found.life.unwrap_or_default());
@@ -96,16 +103,17 @@ impl Claim {
             clock = (age, found.seen);
             let mut progress = progress.clone();
             progress.end_try(progress.age);
-            open.progress = Some(Progress { age: age + self.policy.lease, ..progress });
+            open.progress = Some(Progress { age: age + self.lease, ..progress });
         }
         self.over(found, open, clock)
     }
 
     fn over(&self, found: Found, open: Open, clock: (Age, Instant)) -> Self {
-        let (stored, found) = (open.encode(), Some(Box::new(found)));
+        let (stored, found) = (self.seal(open.encode()), Some(Box::new(found)));
         Self {
             key: self.key,
-            policy: self.policy,
+            lease: self.lease,
+            secrets: self.secrets.clone(),
             stored,
             open,
             is_certain: true,
@@ -113,6 +121,24 @@ impl Claim {
             clock,
             found,
         }
+    }
+
+    fn seal(&self, record: Bytes) -> Bytes {
+        self.secrets.seal(self.key, record)
+    }
+
+    /// Says whether the label is new, and kept.
+    pub(super) fn add_label(&mut self, label: &str) -> bool {
+        let labels = &mut self.open.labels;
+        let is_kept =
+            labels.len() < MAX_LABELS && label.len() <= LONGEST_NAME && labels.iter().all(|known| known != label);
+        labels.extend(is_kept.then(|| label.into()));
+        is_kept
+    }
+
+    /// For the record of this attempt's answer, or of its key once it is free.
+    pub(super) fn closed_audit(&self) -> Option<Box<Audit>> {
+        Audit::closed(self.open.audit.as_deref())
     }
 
     pub(super) fn age(&self) -> Age {
@@ -125,7 +151,7 @@ impl Claim {
 
     fn found(&self) -> Option<(&Found, Record<'_>)> {
         let found = self.found.as_deref()?;
-        Some((found, Record::decode(&found.value).ok()?))
+        Some((found, Record::decode(&found.record).ok()?))
     }
 
     pub(super) fn inheritance(&self) -> Inheritance {
@@ -142,26 +168,23 @@ impl Claim {
 
     /// The claim's own record, as it is first written.
     pub(super) fn entry(&self) -> Entry {
-        Entry { value: self.stored.clone(), life: self.open.retention + self.policy.lease }
+        Entry { value: self.stored.clone(), life: self.open.retention + self.lease }
     }
 
     /// Extends the lease, and records the steps as they now stand.
     pub(super) fn renewal(&self, progress: Option<&Progress>) -> Swap {
-        let mut entry = self.entry();
-        if let Some(progress) = progress {
-            let progress = Progress { age: self.age() + self.policy.lease, ..progress.clone() };
-            entry.value = Open { progress: Some(progress), ..self.open.clone() }.encode();
-        }
-        Swap::exact(self.stored.clone(), Some(entry))
+        let progress = progress.map(|progress| Progress { age: self.age() + self.lease, ..progress.clone() });
+        let value = self.seal(Open { progress, ..self.open.clone() }.encode());
+        Swap::exact(self.stored.clone(), Some(Entry { value, ..self.entry() }))
     }
 
     pub(super) fn store(&self, answer: Bytes) -> Write {
-        self.write(Some(Entry { value: answer, life: self.policy.ttl }), Overwrites::FreeKey(self.open.round))
+        self.write(Some(Entry { value: self.seal(answer), life: self.open.ttl }), Overwrites::FreeKey(self.open.round))
     }
 
     /// Frees the key for the same request, under the same provider keys.
     pub(super) fn bind(&self) -> Write {
-        let entry = self.free_entry(self.open.round, Some(self.policy.round_life() - self.policy.ttl));
+        let entry = self.free_entry(self.open.round, Some(at_least_a_day(self.open.ttl) - self.open.ttl));
         self.write(Some(entry), Overwrites::FreeKey(self.open.round))
     }
 
@@ -173,15 +196,15 @@ impl Claim {
     /// Leaves the record as a process would that died two leases ago.
     #[cfg(feature = "testing")]
     pub(super) fn abandon(&self) -> Write {
-        let life = self.open.retention.saturating_sub(self.policy.lease + 2 * STORE_ROUNDING);
+        let life = self.open.retention.saturating_sub(self.lease + 2 * STORE_ROUNDING);
         self.write(Some(Entry { value: self.stored.clone(), life }), Overwrites::OwnRecord)
     }
 
     fn free_entry(&self, round: Round, bound_above: Option<Duration>) -> Entry {
-        let Open { token, fingerprint, .. } = self.open;
+        let (token, fingerprint, audit) = (self.open.token, self.open.fingerprint, self.closed_audit());
         Entry {
-            value: Record::Free(Free { token, fingerprint, round, bound_above }).encode(),
-            life: self.policy.round_life(),
+            value: self.seal(Record::Free(Free { token, fingerprint, round, bound_above, audit }).encode()),
+            life: at_least_a_day(self.open.ttl),
         }
     }
 
@@ -199,16 +222,18 @@ impl Claim {
             }
             open.progress = Some(progress);
         }
-        let entry = Entry { value: open.encode(), life: open.retention };
+        let entry = Entry { value: self.seal(open.encode()), life: open.retention };
         Write { ages_since: Some(Instant::now()), ..self.write(Some(entry), Overwrites::FreeKey(self.open.round)) }
     }
 
     /// Puts back what the claim found.
     pub(super) fn restore(&self) -> Write {
         let (entry, ages_since) = match self.found() {
-            Some((_, Record::Open(open))) if open.is_blank() => {
-                ((self.open.round != Round::FIRST).then(|| self.free_entry(self.open.round, None)), None)
-            }
+            Some((_, Record::Open(open))) if open.is_blank() => (
+                (self.open.round != Round::FIRST || open.audit.is_some())
+                    .then(|| self.free_entry(self.open.round, None)),
+                None,
+            ),
             Some((_, Record::Open(Open { status, progress: Some(_), .. }))) => {
                 let status = if status == Status::Stuck { status } else { Status::Ended };
                 return Write {
@@ -218,12 +243,12 @@ impl Claim {
             }
             // Byte for byte, so that its owner can still finish.
             Some((found, Record::Open(open))) => (
-                Some(Entry { value: found.value.clone(), life: found.life.unwrap_or(open.retention) }),
+                Some(Entry { value: found.stored.clone(), life: found.life.unwrap_or(open.retention) }),
                 Some(found.seen),
             ),
             Some((found, Record::Free(free))) => {
-                let value = Record::Free(Free { token: self.open.token, ..free }).encode();
-                (Some(Entry { value, life: found.life.unwrap_or(self.policy.round_life()) }), Some(found.seen))
+                let value = self.seal(Record::Free(Free { token: self.open.token, ..free }).encode());
+                (Some(Entry { value, life: found.life.unwrap_or(at_least_a_day(self.open.ttl)) }), Some(found.seen))
             }
             _ => (None, None),
         };
@@ -236,7 +261,7 @@ impl Claim {
         if self.inheritance() != Inheritance::Attempt {
             let marker = || Entry { value: Record::Marker(self.open.token).encode(), life: MARKER_LIFE };
             write.new.get_or_insert_with(marker);
-            write.overwrites = Overwrites::Unclaimed(self.found.as_ref().map(|found| found.value.clone()));
+            write.overwrites = Overwrites::Unclaimed(self.found.as_ref().map(|found| found.stored.clone()));
         }
         write
     }
@@ -256,20 +281,22 @@ impl Claim {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Rules;
+    use crate::record::{Fingerprint, Rules};
     use crate::store::millis;
 
     #[test]
     fn quick_retries_on_a_store_that_rounds_make_a_payment_no_older() {
         let fingerprint = Fingerprint { rules: Rules::Version2, digest: [0; 32] };
-        let fresh = || Claim::new([0; 32].into(), fingerprint, Bytes::new(), &Policy::DEFAULT, true);
+        let keyed = Keyed { key: [0; 32].into(), fingerprint, is_same: &|_| true, details: Bytes::new() };
+        let fresh = || Claim::new(&keyed, &Terms::DEFAULT, true, Secrets::default());
         let (started, mut claim) = (Instant::now(), fresh());
         for _ in 0..1000 {
             let Entry { value, life } =
                 claim.leave_open(Status::Ended, claim.open.progress.as_ref()).swap().new.unwrap();
             let Ok(Record::Open(open)) = Record::decode(&value) else { panic!("the record is not open") };
             let (life, now) = (Some(Duration::from_millis(millis(life))), Instant::now());
-            claim = fresh().taking_over(Found { value, life, asked: now, seen: now }, open);
+            claim =
+                fresh().taking_over(Found { stored: value.clone(), record: value, life, asked: now, seen: now }, open);
         }
         let age = claim.age();
         assert!(age.at_least <= started.elapsed(), "{age:?}");

@@ -1,5 +1,6 @@
 //! Committing a record inside the application's own transaction.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use tokio::time::Instant;
@@ -11,19 +12,29 @@ use crate::rejection::Rejection;
 use crate::store::commit::{Commit, Committed};
 use crate::store::{DEADLINE, Swap, until};
 
+pub(crate) const ONE_TRANSACTION: &str = "only one transaction can commit with the answer";
+
 pub(super) enum CommitError {
     /// It has surely not committed.
     RolledBack(Rejection),
     Unconfirmed,
 }
 
+/// A transaction that ends together with its handler.
+pub(crate) trait Attached: Commit + Any {}
+
+impl<T: Commit + Any> Attached for T {}
+
 impl Run {
-    /// Has this transaction end together with the handler. False if the handler has ended already.
+    /// The run's one transaction, which `make` gives if it has none yet. The error names the user's mistake.
     #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
-    pub(crate) fn attach(&self, transaction: Arc<dyn Commit>) -> bool {
+    pub(crate) fn attach<T: Attached>(&self, make: impl FnOnce() -> T) -> Result<Arc<T>, &'static str> {
         let mut state = self.state.lock();
-        state.transaction = Some(transaction);
-        state.stage != Stage::Ended
+        if state.stage == Stage::Ended {
+            return Err("a transaction was asked for or handed in after the handler had ended");
+        }
+        let attached: Arc<dyn Any + Send + Sync> = state.transaction.get_or_insert_with(|| Arc::new(make())).clone();
+        attached.downcast().map_err(|_| ONE_TRANSACTION)
     }
 }
 

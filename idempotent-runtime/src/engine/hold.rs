@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::acquire::Acquisition;
-use super::decide::Meaning;
 use super::load::Permit;
 use super::lock::Lock;
 use super::run::{Run, Stage};
@@ -13,7 +12,7 @@ use super::settle::Write;
 
 /// Wherever it is dropped, it settles what it holds in the background. Before the handler has begun
 /// it gives everything back, and after that it counts as a crash.
-pub(crate) struct Hold {
+pub(super) struct Hold {
     pub(super) run: Arc<Run>,
     pub(super) permit: Permit,
     /// Until the handler begins. The claim is then the run's.
@@ -25,7 +24,7 @@ pub(crate) struct Hold {
 }
 
 impl Hold {
-    pub(crate) fn new(run: Arc<Run>, permit: Permit) -> Self {
+    pub(super) fn new(run: Arc<Run>, permit: Permit) -> Self {
         Self { run, permit, acquisition: None, lock: None, running: None, writes: VecDeque::new() }
     }
 
@@ -58,7 +57,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.run.state.lock().stage == Stage::Running {
-            self.writes = self.run.end(self.run.decide(Meaning::CRASH).0, None, false);
+            self.writes = self.run.end(self.run.decide_crash("its handler was cancelled"), None, false);
         }
         self.settle_in_background();
     }

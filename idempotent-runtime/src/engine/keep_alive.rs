@@ -3,9 +3,10 @@
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::task::Poll;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use futures_util::future::{Either, join3, select};
+use futures_util::future::{Either, join4, select};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::hold::Hold;
@@ -13,6 +14,8 @@ use crate::store::StoreError;
 
 /// A handler is logged when it has run for this many leases, and each time that doubles.
 const SUSPICIOUS_LEASES: u32 = 4;
+/// A handler that ends this soon after it has asked for a provider key needs no write for its label.
+const LABEL_DELAY: Duration = Duration::from_millis(50);
 
 impl Hold {
     pub(super) async fn keep_alive_during<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
@@ -27,7 +30,7 @@ impl Hold {
             let Some(lock) = &self.lock else { return Ok(true) };
             lock.renew(&self.run.engine).await
         });
-        match select(work, Box::pin(join3(key, lock, self.report_if_stuck()))).await {
+        match select(work, Box::pin(join4(key, lock, self.record_labels(), self.report_if_stuck()))).await {
             Either::Left((output, _)) => output,
             Either::Right(((never, ..), _)) => match never {},
         }
@@ -35,7 +38,7 @@ impl Hold {
 
     async fn renew<F: Future<Output = Result<bool, StoreError>>>(&self, renewal: impl Fn() -> F) -> Infallible {
         // A third of the lease, so that one renewal may fail, and more are tried in its place.
-        let interval = self.run.policy.lease / 3;
+        let interval = self.run.terms().lease / 3;
         let (mut pause, mut was_lost) = (interval, false);
         loop {
             sleep(pause).await;
@@ -48,8 +51,19 @@ impl Hold {
         }
     }
 
+    /// Renews early after `downstream_key`, so that an operator need not guess the label of a server that died.
+    async fn record_labels(&self) -> Infallible {
+        let has_new_labels = || std::mem::take(&mut self.run.state.lock().has_new_labels);
+        loop {
+            // It needs no waker, because it is polled whenever the handler has been.
+            poll_fn(|_| if has_new_labels() { Poll::Ready(()) } else { Poll::Pending }).await;
+            sleep(LABEL_DELAY).await;
+            let _ = Box::pin(self.run.renew()).await;
+        }
+    }
+
     async fn report_if_stuck(&self) -> Infallible {
-        let (started, mut age) = (Instant::now(), self.run.policy.lease * SUSPICIOUS_LEASES);
+        let (started, mut age) = (Instant::now(), self.run.terms().lease * SUSPICIOUS_LEASES);
         loop {
             sleep_until(started + age).await;
             tracing::warn!(

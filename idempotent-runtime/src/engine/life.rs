@@ -1,8 +1,10 @@
 //! An attempt's life, top to bottom: start, run, conclude, record.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::panic::AssertUnwindSafe;
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::Poll;
 
 use bytes::Bytes;
@@ -12,11 +14,14 @@ use super::acquire::{Acquired, Acquisition};
 use super::claim::Claim;
 use super::commit::CommitError;
 use super::decide::{Effect, End, Meaning, Tone};
+use super::ending::Decision;
 use super::hold::Hold;
-use super::run::Stop;
+use super::load::Permit;
+use super::run::{Run, Stop};
 use super::settle::Overwrites;
 use super::start::Needs;
-use crate::record::{Answer, Answered, Fingerprint, Record, Round};
+use super::witness::{Unknown, Witness};
+use crate::record::{Answer, Answered, Audit, Blob, Fingerprint, Record, Round};
 use crate::rejection::Rejection;
 use crate::store::commit::Commit;
 
@@ -32,15 +37,18 @@ pub(crate) trait Frontend {
 
     fn replay(&self, record: &Bytes) -> Result<Self::Answer, Rejection>;
 
-    /// What the client of a handler that has panicked gets.
-    fn crashed(&self) -> Self::Answer;
+    /// What the caller of a handler that has panicked gets. A crash in a user's test has no panic.
+    fn crashed(&self, panic: Option<Box<dyn Any + Send>>) -> Self::Answer;
+
+    /// For logs and metrics. Unlike a path, it has few values.
+    fn route(&self) -> String;
 }
 
 /// Makes the record of an answer.
-#[derive(Clone, Copy)]
 pub(crate) struct Recorder {
     fingerprint: Fingerprint,
     round: Round,
+    audit: Option<Box<Audit>>,
 }
 
 pub(crate) struct Recorded {
@@ -64,14 +72,24 @@ struct Conclusion<A> {
 }
 
 impl Recorder {
-    pub(crate) fn whole(self, answer: Answer<'_>) -> Recorded {
-        let Self { fingerprint, round } = self;
-        Recorded { record: Record::Answered(Answered { fingerprint, round, answer }).encode(), is_whole: true }
+    fn of(claim: &Claim) -> Self {
+        Self { fingerprint: claim.open.fingerprint, round: claim.open.round, audit: claim.closed_audit() }
     }
 
-    pub(crate) fn status_only(self, answer: u16) -> Recorded {
-        let Self { fingerprint, round } = self;
-        Recorded { record: Record::NotStored(Answered { fingerprint, round, answer }).encode(), is_whole: false }
+    fn with<T>(self, answer: T) -> Answered<T> {
+        Answered { fingerprint: self.fingerprint, round: self.round, answer, audit: self.audit }
+    }
+
+    pub(crate) fn whole(self, answer: Answer<'_>) -> Recorded {
+        Recorded { record: Record::Answered(self.with(answer)).encode(), is_whole: true }
+    }
+
+    pub(crate) fn returned(self, json: &[u8]) -> Recorded {
+        Recorded { record: Record::Returned(self.with(Blob(json))).encode(), is_whole: true }
+    }
+
+    pub(crate) fn status_only(self, status: u16) -> Recorded {
+        Recorded { record: Record::NotStored(self.with(status)).encode(), is_whole: false }
     }
 }
 
@@ -81,38 +99,43 @@ impl<A> From<Rejection> for Report<A> {
     }
 }
 
-impl Hold {
-    /// Runs the handler if the request may, and records its end before it gives the answer.
-    pub(crate) async fn attempt<F: Frontend>(
-        &mut self,
-        needs: &Needs<'_>,
-        frontend: &F,
-        handler: impl Future<Output = F::Answer>,
-    ) -> Report<F::Answer> {
-        match self.start(needs).await {
-            // Boxed, so that a replay does without it.
-            Ok(Acquired::Key) => Box::pin(self.run_and_record(frontend, handler)).await,
-            Ok(Acquired::Answer(record)) => match frontend.replay(&record) {
-                Ok(answer) => Report { answer: Ok(answer), outcome: "replayed" },
-                Err(rejection) => rejection.into(),
-            },
+/// Runs the handler if the request may, and records its end before it gives the answer.
+pub(crate) async fn attempt<F: Frontend>(
+    run: &Arc<Run>,
+    permit: Permit,
+    needs: &Needs<'_>,
+    frontend: &F,
+    handler: impl Future<Output = F::Answer>,
+) -> Report<F::Answer> {
+    run.terms.get_or_init(|| needs.terms);
+    // Made first, so that it is dropped after the hold has decided the end of a cancelled run.
+    let _witness = Witness { run, route: || frontend.route() };
+    let mut hold = Hold::new(Arc::clone(run), permit);
+    match hold.start(needs).await {
+        // Boxed, so that a replay does without it.
+        Ok(Acquired::Key) => Box::pin(hold.run_and_record(frontend, handler)).await,
+        Ok(Acquired::Answer(record)) => match frontend.replay(&record) {
+            Ok(answer) => Report { answer: Ok(answer), outcome: "replayed" },
             Err(rejection) => rejection.into(),
-        }
+        },
+        Err(rejection) => rejection.into(),
     }
+}
 
+impl Hold {
     async fn run_and_record<F: Frontend>(
         &mut self,
         frontend: &F,
         handler: impl Future<Output = F::Answer>,
     ) -> Report<F::Answer> {
-        self.run.begin(self.acquisition.take().map(Acquisition::into_claim));
+        self.run.begin(self.acquisition.take().map(Acquisition::into_claim), self.lock.is_some());
         let concluded = {
             let work = pin!(AssertUnwindSafe(self.conclude(frontend, handler)).catch_unwind());
             self.keep_alive_during(work).await
         };
-        let conclusion = concluded.unwrap_or_else(|_| {
+        let conclusion = concluded.unwrap_or_else(|panic| {
             self.run.state.lock().has_panicked = true;
-            self.interrupted(Ok(frontend.crashed()))
+            self.interrupted(Ok(frontend.crashed(Some(panic))), "its handler has panicked")
         });
         self.record(conclusion).await
     }
@@ -124,35 +147,38 @@ impl Hold {
     ) -> Conclusion<F::Answer> {
         let answer = match self.supervise(handler).await {
             Ok(answer) => answer,
-            Err(Stop::Rejected(rejection)) => return self.interrupted(Err(rejection)),
+            Err(Stop::Rejected(Rejection::TimedOut)) => {
+                return self.interrupted(Err(Rejection::TimedOut), "its handler has passed its `timeout`");
+            }
+            Err(Stop::Rejected(rejection)) => return self.interrupted(Err(rejection), "its handler was stopped"),
             #[cfg(feature = "testing")]
-            Err(Stop::Killed) => return self.interrupted(Ok(frontend.crashed())),
+            Err(Stop::Killed) => return self.interrupted(Ok(frontend.crashed(None)), "a test has crashed it"),
         };
         let (recorder, effect) = {
             let state = self.run.state.lock();
-            let recorder = |claim: &Claim| Recorder { fingerprint: claim.open.fingerprint, round: claim.open.round };
-            (state.claim.as_ref().map(recorder), state.effect)
+            (state.claim.as_ref().map(Recorder::of), state.effect)
         };
         let meaning = frontend.meaning(&answer, recorder.is_some());
         let has_succeeded = meaning.tone == Tone::Success && effect != Effect::None;
-        match (self.run.decide(meaning), recorder) {
-            ((end, Some(rejection)), _) => Conclusion { answer: Err(rejection), end, recorded: None, has_succeeded },
-            ((End::Store, None), Some(recorder)) => {
+        let Decision { end, rejection } = self.run.decide(meaning);
+        match (end, rejection, recorder) {
+            (_, Some(rejection), _) => Conclusion { answer: Err(rejection), end, recorded: None, has_succeeded },
+            (End::Store, None, Some(recorder)) => {
                 let (answer, recorded) = frontend.capture(answer, recorder).await;
-                Conclusion { answer: Ok(answer), end: End::Store, recorded: Some(recorded), has_succeeded }
+                Conclusion { answer: Ok(answer), end, recorded: Some(recorded), has_succeeded }
             }
-            ((end, None), _) => Conclusion { answer: Ok(answer), end, recorded: None, has_succeeded },
+            (_, None, _) => Conclusion { answer: Ok(answer), end, recorded: None, has_succeeded },
         }
     }
 
     /// Runs the handler until it returns or is stopped. Either way it has then been dropped.
     async fn supervise<A>(&self, handler: impl Future<Output = A>) -> Result<A, Stop> {
         let mut handler = pin!(handler);
-        let mut limit = self.run.policy.timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
+        let mut limit = self.run.terms().timeout.map(|timeout| Box::pin(tokio::time::sleep(timeout)));
         poll_fn(|context| {
             let returned = handler.as_mut().poll(context);
             if returned.is_pending() && limit.as_mut().is_some_and(|limit| limit.poll_unpin(context).is_ready()) {
-                tracing::error!(timeout = ?self.run.policy.timeout, "a handler has passed its `timeout`, and is stopped");
+                tracing::error!(timeout = ?self.run.terms().timeout, "a handler has passed its `timeout`, and is stopped");
                 self.run.stop(Rejection::TimedOut);
             }
             match self.run.poll_stop(context) {
@@ -164,8 +190,8 @@ impl Hold {
     }
 
     /// For a handler that has not chosen its end.
-    fn interrupted<A>(&self, answer: Result<A, Rejection>) -> Conclusion<A> {
-        Conclusion { answer, end: self.run.decide(Meaning::CRASH).0, recorded: None, has_succeeded: false }
+    fn interrupted<A>(&self, answer: Result<A, Rejection>, cause: &'static str) -> Conclusion<A> {
+        Conclusion { answer, end: self.run.decide_crash(cause), recorded: None, has_succeeded: false }
     }
 
     async fn record<A>(&mut self, conclusion: Conclusion<A>) -> Report<A> {
@@ -174,6 +200,10 @@ impl Hold {
         let record = recorded.map(|recorded| recorded.record);
         self.permit.add_bytes(record.as_ref().map_or(0, Bytes::len));
         let is_stuck = answer.as_ref().is_err_and(|rejection| *rejection == Rejection::OutcomeUnknown);
+        if self.run.state.lock().transaction.is_some() {
+            // If this fails, so does the fence.
+            let _ = Box::pin(self.run.make_certain()).await;
+        }
         self.writes = self.run.end(end, record, is_stuck);
 
         let (is_keyed, transaction) = {
@@ -184,6 +214,8 @@ impl Hold {
             if has_succeeded && (end == End::Store || !is_keyed) {
                 if let Err(rejection) = Box::pin(self.commit(&*transaction)).await {
                     (answer, end) = (Err(rejection), End::Unknown);
+                    self.run.state.lock().unknown =
+                        is_keyed.then_some(Unknown::Left("its transaction has not committed"));
                 }
             } else {
                 self.keep_alive_during(transaction.roll_back()).await;
@@ -201,12 +233,10 @@ impl Hold {
             _ if !is_keyed => "no_key",
             (_, End::Store) if is_whole => "stored",
             (_, End::Store) => "not_stored",
+            (_, End::KeepSteps) if self.run.state.lock().unknown.is_some() => "unknown",
             (_, End::KeepSteps) => "unfinished",
             (_, End::Restore | End::Bind | End::NextRound | End::Unknown) => "freed",
         };
-        if is_stuck || outcome == "unknown" {
-            tracing::error!("a handler ended with an unknown outcome");
-        }
         Report { answer, outcome }
     }
 

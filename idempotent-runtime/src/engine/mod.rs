@@ -18,31 +18,63 @@ mod running;
 mod settle;
 mod start;
 mod steps;
+mod terms;
 mod timed;
 mod waiting;
+mod witness;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Semaphore;
 
 pub(crate) use self::acquire::Keyed;
+#[cfg(feature = "postgres")]
+pub(crate) use self::commit::ONE_TRANSACTION;
 pub use self::decide::Outcome;
 pub(crate) use self::decide::{Advice, Effect, Meaning, Tone};
-pub(crate) use self::hold::Hold;
-pub(crate) use self::life::{Frontend, Recorded, Recorder, Report};
+pub(crate) use self::life::{Frontend, Recorded, Recorder, Report, attempt};
 pub(crate) use self::load::{Caller, Limits, Load, Permit};
-pub use self::operator::{AttemptDetails, Inspection, KeyState, ResolveError, StepDetails};
+pub use self::operator::{AttemptDetails, Inspection, KeyState, ResolutionDetails, ResolveError, StepDetails};
+pub(crate) use self::operator::{Change, Finding, Signature};
 pub(crate) use self::run::{Run, Stopped, Takes};
 use self::running::Attempts;
 pub(crate) use self::start::Needs;
 pub(crate) use self::steps::{Next, Try};
+pub(crate) use self::terms::Terms;
+pub use self::terms::Times;
 use self::timed::TimedStore;
 use self::waiting::Waiting;
+use crate::record::Secrets;
 use crate::store::Store;
 use crate::store::per_worker::PerWorker;
 use crate::throttle::Throttles;
 
+/// What the builder collects.
+#[derive(Clone)]
+pub(crate) struct Settings {
+    pub(crate) limits: Limits,
+    /// For the routes and calls that name none.
+    pub(crate) times: Times,
+    pub(crate) secrets: Secrets,
+    pub(crate) upload_timeout: Duration,
+    pub(crate) drain_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            limits: Limits::DEFAULT,
+            times: Times::NONE,
+            secrets: Secrets::default(),
+            upload_timeout: Duration::from_secs(15),
+            drain_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
 pub(crate) struct Engine {
+    pub(crate) settings: Settings,
     pub(crate) store: TimedStore,
     pub(crate) load: Arc<Load>,
     waiting: Waiting,
@@ -53,14 +85,15 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn new(store: Box<dyn Store>, limits: Limits) -> Arc<Self> {
+    pub(crate) fn new(store: Box<dyn Store>, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
             store: TimedStore::new(store.into()),
-            load: Load::new(limits),
+            load: Load::new(settings.limits),
             waiting: Waiting::default(),
             attempts: Attempts::default(),
             writers: PerWorker::default(),
             unreadable: Throttles::default(),
+            settings,
         })
     }
 }

@@ -1,9 +1,11 @@
 //! One run of a handler: what the handler and the engine both see of it.
 
-use std::sync::Arc;
+use std::future::poll_fn;
+use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -11,20 +13,23 @@ use uuid::Uuid;
 
 use super::Engine;
 use super::claim::Claim;
+use super::commit::Attached;
 use super::decide::{Effect, Inheritance, Journal};
-use crate::policy::Policy;
+use super::terms::Terms;
+use super::witness::Unknown;
 use crate::record::{Progress, ProviderKeys, Record};
 use crate::rejection::Rejection;
 use crate::store::StoreError;
-use crate::store::commit::Commit;
+use crate::telemetry::StepCounts;
 
 /// A renewal is repeated only when it finds an earlier one that was not confirmed.
 const MAX_RENEWAL_TRIES: usize = 3;
 
 pub(crate) struct Run {
     pub(crate) engine: Arc<Engine>,
-    pub(crate) policy: &'static Policy,
-    pub(crate) client_key: Option<String>,
+    /// Known once the attribute's expressions have their values.
+    pub(super) terms: OnceLock<Terms>,
+    pub(crate) client_key: OnceLock<String>,
     pub(super) state: Mutex<State>,
     /// Held for each write of the record, so that renewals and steps never cross.
     pub(super) writer: tokio::sync::Mutex<()>,
@@ -44,8 +49,13 @@ pub(super) struct State {
     pub(super) journal: Option<Box<Journal>>,
     pub(super) stop: Option<Stop>,
     pub(super) has_panicked: bool,
+    pub(super) has_lock: bool,
+    /// Whether the claim has labels that no write has carried yet.
+    pub(super) has_new_labels: bool,
+    pub(super) unknown: Option<Unknown>,
+    pub(super) counts: StepCounts,
     /// The handler's transaction, which commits together with the answer.
-    pub(super) transaction: Option<Arc<dyn Commit>>,
+    pub(super) transaction: Option<Arc<dyn Attached>>,
     /// The record and the steps of a step's commit that may or may not have landed.
     pub(super) unconfirmed_commit: Option<Box<(Bytes, Progress)>>,
     /// A user's test has made the run, and no engine can drop its handler.
@@ -82,9 +92,13 @@ pub(super) enum Stop {
 pub(crate) struct Stopped;
 
 impl Run {
-    pub(crate) fn new(engine: Arc<Engine>, policy: &'static Policy, client_key: Option<String>) -> Arc<Self> {
-        let (state, writer, supervisor) = Default::default();
-        Arc::new(Self { engine, policy, client_key, state, writer, supervisor })
+    pub(crate) fn new(engine: Arc<Engine>) -> Arc<Self> {
+        let (terms, client_key, state, writer, supervisor) = Default::default();
+        Arc::new(Self { engine, terms, client_key, state, writer, supervisor })
+    }
+
+    pub(super) fn terms(&self) -> &Terms {
+        self.terms.get().unwrap_or(&Terms::DEFAULT)
     }
 
     /// Notes which handle the handler takes.
@@ -108,6 +122,14 @@ impl Run {
         state.provider_keys.get_or_insert_with(keys).named(name)
     }
 
+    /// A provider key outside a step. The record gets its label, for the operator.
+    pub(crate) fn labelled_key(&self, label: &str) -> Uuid {
+        let key = self.provider_key(label);
+        let state = &mut *self.state.lock();
+        state.has_new_labels |= state.claim.as_mut().is_some_and(|claim| claim.add_label(label));
+        key
+    }
+
     pub(crate) fn set_effect(&self, effect: Effect) {
         self.state.lock().effect = effect;
     }
@@ -119,7 +141,7 @@ impl Run {
     /// Whether dropping the handler now would leave something half done that a retry would meet.
     pub(crate) fn must_finish(&self) -> bool {
         let state = self.state.lock();
-        state.stage != Stage::Preparing && (state.claim.is_some() || state.journal.is_some() || self.policy.locks)
+        state.stage != Stage::Preparing && (state.claim.is_some() || state.journal.is_some() || state.has_lock)
     }
 
     pub(crate) fn has_panicked(&self) -> bool {
@@ -143,12 +165,18 @@ impl Run {
         Stopped
     }
 
-    /// Why the run was stopped, if it was rejected.
-    pub(crate) fn rejection(&self) -> Option<Rejection> {
-        match &self.state.lock().stop {
-            Some(Stop::Rejected(rejection)) => Some(rejection.clone()),
-            _ => None,
-        }
+    /// For what runs before the claim. An extractor or an expression may await a step, which never returns there.
+    pub(crate) fn unless_stopped<T>(
+        &self,
+        mut work: impl Future<Output = T> + Unpin,
+    ) -> impl Future<Output = Result<T, Rejection>> {
+        poll_fn(move |context| match work.poll_unpin(context) {
+            Poll::Ready(output) => Poll::Ready(Ok(output)),
+            Poll::Pending => match &self.state.lock().stop {
+                Some(Stop::Rejected(rejection)) => Poll::Ready(Err(rejection.clone())),
+                _ => Poll::Pending,
+            },
+        })
     }
 
     pub(super) fn poll_stop(&self, context: &Context<'_>) -> Poll<Stop> {
@@ -162,7 +190,13 @@ impl Run {
         self.renew_in_turn().await
     }
 
-    pub(super) async fn renew_in_turn(&self) -> Result<bool, StoreError> {
+    /// A fence compares bytes, so a renewal that was not confirmed must be cleared up before it.
+    pub(super) async fn make_certain(&self) -> Result<bool, StoreError> {
+        let is_certain = self.state.lock().claim.as_ref().is_none_or(|claim| claim.is_certain);
+        if is_certain { Ok(true) } else { self.renew_in_turn().await }
+    }
+
+    async fn renew_in_turn(&self) -> Result<bool, StoreError> {
         let store = &self.engine.store;
         for _ in 0..MAX_RENEWAL_TRIES {
             let (key, token, swap) = match &mut *self.state.lock() {
@@ -181,7 +215,8 @@ impl Run {
                 return Ok(true);
             }
             let found = store.read(key).await?.map(|entry| entry.value);
-            if !matches!(found.as_deref().map(Record::decode), Some(Ok(Record::Open(open))) if open.token == token) {
+            let opened = found.as_ref().and_then(|found| self.engine.settings.secrets.open(key, found).ok());
+            if !matches!(opened.as_deref().map(Record::decode), Some(Ok(Record::Open(open))) if open.token == token) {
                 return Ok(false);
             }
             self.confirm(found, None);

@@ -13,7 +13,7 @@ use tracing::Instrument;
 use super::Engine;
 use super::running::Running;
 use crate::key::StorageKey;
-use crate::record::{Record, Round, Token};
+use crate::record::{Record, Round, Secrets, Token};
 use crate::store::{Entry, StoreError, Swap};
 
 /// How many of a worker's background writes try or pause at one time. The others wait in line, so
@@ -59,12 +59,13 @@ impl Write {
         matches!(self.overwrites, Overwrites::Unclaimed(_) | Overwrites::FreeKey(_))
     }
 
-    fn applies_to(&self, found: &Bytes) -> bool {
+    fn applies_to(&self, found: &Bytes, secrets: &Secrets) -> bool {
         // An earlier copy is written again, because a store confirms only a write as replicated.
         if self.new.as_ref().is_some_and(|new| new.value == found) {
             return true;
         }
-        match (Record::decode(found), &self.overwrites) {
+        let opened = secrets.open(self.key, found);
+        match (opened.as_deref().map_err(|cause| *cause).and_then(Record::decode), &self.overwrites) {
             (_, Overwrites::Expected) => false,
             (Ok(Record::Open(open)), _) if open.token == self.owner => true,
             (Ok(Record::Marker(_)), _) => self.applies_to_absent_key(),
@@ -115,7 +116,7 @@ impl Engine {
 
     async fn write_over_what_is_there(&self, write: &Write) -> Result<(), StoreError> {
         let expected = match self.store.read(write.key).await? {
-            Some(found) if write.applies_to(&found.value) => found.value,
+            Some(found) if write.applies_to(&found.value, &self.settings.secrets) => found.value,
             None if write.applies_to_absent_key() => write.expected.clone(),
             _ => {
                 if let Overwrites::FreeKey(_) = write.overwrites {

@@ -11,7 +11,9 @@ use super::hold::Hold;
 use super::load::Caller;
 use super::lock::Lock;
 use super::run::Takes;
+use super::terms::Terms;
 use super::waiting::Place;
+use super::witness::Unknown;
 use crate::key::StorageKey;
 use crate::rejection::Rejection;
 
@@ -19,6 +21,7 @@ use crate::rejection::Rejection;
 pub(crate) struct Needs<'a> {
     pub(crate) key: Option<Keyed<'a>>,
     pub(crate) lock: Option<StorageKey>,
+    pub(crate) terms: Terms,
     pub(crate) caller: Caller,
     /// The size of its buffered body.
     pub(crate) bytes: usize,
@@ -43,7 +46,7 @@ impl Hold {
         }
         // The rare paths are boxed, to keep every request's future small.
         match self.try_start(needs).await {
-            Err(rejection) if !self.run.policy.wait.is_zero() => Box::pin(self.wait_to_start(needs, rejection)).await,
+            Err(rejection) if !self.run.terms().wait.is_zero() => Box::pin(self.wait_to_start(needs, rejection)).await,
             decided => decided,
         }
     }
@@ -65,7 +68,7 @@ impl Hold {
     }
 
     async fn acquire(&mut self, keyed: &Keyed<'_>, has_room: bool) -> Result<Acquired, Rejection> {
-        let (engine, policy) = (&self.run.engine, self.run.policy);
+        let (engine, terms) = (&self.run.engine, self.run.terms());
         let takes_steps = match &*self.run.state.lock() {
             state if state.provider_keys.is_none() => state.takes == Some(Takes::Steps),
             _ => {
@@ -74,14 +77,17 @@ impl Hold {
                 ));
             }
         };
-        let claim = Claim::new(keyed.key, keyed.fingerprint, keyed.details.clone(), policy, takes_steps);
+        let claim = Claim::new(keyed, terms, takes_steps, engine.settings.secrets.clone());
         let acquisition = self.acquisition.insert(Acquisition::new(claim));
         let token = acquisition.token();
-        let claimant = Claimant { token, is_same_request: keyed.is_same, takes_steps, may_rerun: policy.rerun };
+        let claimant = Claimant { token, is_same_request: keyed.is_same, takes_steps, may_rerun: terms.rerun };
         if !has_room {
             return Box::pin(engine.replay_only(keyed.key, &claimant)).await.map(Acquired::Answer);
         }
         let acquired = acquisition.run(engine, &claimant).await;
+        if let Some(cause) = acquisition.unknown_cause {
+            self.run.state.lock().unknown = Some(Unknown::Met(cause));
+        }
         if acquisition.may_hold_key() {
             self.running = Some(engine.attempts.add(token, keyed.key));
         }
@@ -90,7 +96,7 @@ impl Hold {
 
     /// Takes the lock, or else gives the key back.
     async fn lock(&mut self, key: StorageKey) -> Result<(), Rejection> {
-        let lock = self.lock.insert(Box::new(Lock::new(key, self.run.policy.lease)));
+        let lock = self.lock.insert(Box::new(Lock::new(key, self.run.terms().lease)));
         match lock.take(&self.run.engine).await {
             Ok(true) => Ok(()),
             Ok(false) => {
@@ -108,7 +114,7 @@ impl Hold {
     }
 
     async fn wait_to_start(&mut self, needs: &Needs<'_>, mut rejection: Rejection) -> Result<Acquired, Rejection> {
-        let (engine, deadline) = (Arc::clone(&self.run.engine), Instant::now() + self.run.policy.wait);
+        let (engine, deadline) = (Arc::clone(&self.run.engine), Instant::now() + self.run.terms().wait);
         let mut place: Option<Place<'_>> = None;
         while let Some(obstacle) = needs.obstacle(&rejection)
             && Instant::now() < deadline

@@ -43,7 +43,7 @@ enum Fate {
 
 impl Run {
     pub(crate) fn remedies(&self, can_ask: bool, provider_memory: Duration) -> Remedies {
-        Remedies { can_ask, repeatable_for: provider_memory.saturating_sub(self.policy.lease) }
+        Remedies { can_ask, repeatable_for: provider_memory.saturating_sub(self.terms().lease) }
     }
 
     /// Lets the journal decide. Without a key nothing is recorded, and the answer is `unrecorded`.
@@ -92,10 +92,16 @@ impl Run {
 
     /// The provider does not know the step. Goes on only if it may be tried again.
     pub(crate) fn not_found(&self, asked: Age) -> Result<(), Stopped> {
-        self.consult((), |journal, now| journal.after_not_found(asked, now, self.policy.lease))
+        self.consult((), |journal, now| journal.after_not_found(asked, now, self.terms().lease))
     }
 
-    pub(crate) fn finish(&self, name: &str, value: &impl Serialize) {
+    /// The provider has found the step.
+    pub(crate) fn recovered(&self, name: &str, value: &impl Serialize) {
+        self.state.lock().counts.recovered += 1;
+        self.finish(name, value);
+    }
+
+    fn finish(&self, name: &str, value: &impl Serialize) {
         if self.state.lock().claim.is_none() {
             return;
         }
@@ -110,11 +116,16 @@ impl Run {
     fn encode(&self, value: &impl Serialize) -> Option<Bytes> {
         let json = serde_json::to_vec(value).ok()?;
         let recorded = self.state.lock().journal.as_ref()?.value_bytes();
-        (recorded + json.len() <= self.policy.max_response).then(|| json.into())
+        (recorded + json.len() <= self.terms().max_response).then(|| json.into())
     }
 
     pub(crate) fn set_starts_over(&self, starts_over: bool) {
         self.note(|journal, _| journal.set_starts_over(starts_over));
+    }
+
+    fn count_if_repeated(&self) {
+        let state = &mut *self.state.lock();
+        state.counts.repeated += u32::from(state.journal.as_deref().is_some_and(Journal::is_repeating));
     }
 
     /// Stops the run unless the fenced write has landed.
@@ -138,10 +149,7 @@ impl Run {
         let _turn = self.writer.lock().await;
         let stop = |error: CommitError| self.stop(error.rejection());
         let Some(value) = value else { return self.engine.commit(transaction, None).await.map_err(stop) };
-        // The fence compares bytes, so a renewal that was not confirmed must be cleared up first.
-        if self.state.lock().claim.as_ref().is_some_and(|claim| !claim.is_certain) {
-            self.require(self.renew_in_turn().await)?;
-        }
+        self.require(self.make_certain().await)?;
         self.consult((), |_, _| Ok(()))?;
         let fence = self.prepare_commit(name, &value);
         let (sent, written) = (Instant::now(), fence.as_ref().and_then(|(_, swap)| swap.new.clone()));
@@ -210,9 +218,10 @@ impl<'r> Try<'r> {
     /// From here on, the step is in doubt.
     pub(crate) fn send(&mut self) -> Result<(), Stopped> {
         // Later than this, another owner may have asked about the step, or the provider have forgotten it.
-        let is_late = self.began.elapsed() >= self.run.policy.lease;
+        let is_late = self.began.elapsed() >= self.run.terms().lease;
         self.run.consult((), |_, _| if is_late { Err(Rejection::Unavailable) } else { Ok(()) })?;
         self.fate = Fate::InDoubt;
+        self.run.count_if_repeated();
         self.run.crash_point(self.name, Moment::Inside)
     }
 
@@ -223,7 +232,7 @@ impl<'r> Try<'r> {
             return Ok(());
         }
         let confirmed = self.run.state.lock().claim.as_ref().map(|claim| claim.confirmed);
-        let has_lapsed = confirmed.is_some_and(|confirmed| confirmed.elapsed() >= self.run.policy.lease);
+        let has_lapsed = confirmed.is_some_and(|confirmed| confirmed.elapsed() >= self.run.terms().lease);
         self.run.consult((), |_, _| if has_lapsed { Err(Rejection::Unavailable) } else { Ok(()) })
     }
 

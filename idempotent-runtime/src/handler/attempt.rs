@@ -30,23 +30,17 @@ use crate::rejection::Rejection;
 #[derive(Clone)]
 pub struct Attempt {
     pub(super) run: Arc<Run>,
-    #[cfg(feature = "postgres")]
-    pub(super) transaction: Arc<std::sync::OnceLock<Arc<crate::store::postgres::SharedTransaction>>>,
 }
 
 impl Attempt {
     pub(crate) fn new(run: Arc<Run>) -> Result<Self, Rejection> {
         run.hand_out(Takes::Attempt)?;
-        Ok(Self {
-            run,
-            #[cfg(feature = "postgres")]
-            transaction: Arc::default(),
-        })
+        Ok(Self { run })
     }
 
-    /// The key that the client sent, without quotes. `None` on a route with a derived `key`.
+    /// The key that the client sent, without quotes. `None` where a derived `key` counts.
     pub fn client_key(&self) -> Option<&str> {
-        self.run.client_key.as_deref()
+        self.run.client_key.get().map(String::as_str)
     }
 
     /// An idempotency key for a call to another system, such as a payment provider.
@@ -55,8 +49,10 @@ impl Attempt {
     /// after a definite end has freed the key: [`no_effect`](Self::no_effect), or a 402 under a derived
     /// `key`. For a request with no key it is random. Call it in the handler's body: before the claim
     /// it is not known, and a keyed request is then `misconfigured`.
+    ///
+    /// The label is recorded for the operator, which costs one more write if the handler then runs for over 50 ms.
     pub fn downstream_key(&self, label: &str) -> Uuid {
-        self.run.provider_key(label)
+        self.run.labelled_key(label)
     }
 
     /// From here on, an answer that would free the key leaves its outcome unknown.

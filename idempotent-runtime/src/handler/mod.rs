@@ -6,6 +6,17 @@ mod steps;
 #[cfg(feature = "postgres")]
 mod transaction;
 
+use std::sync::Arc;
+
 pub use self::attempt::Attempt;
+pub(crate) use self::step::{NoLookUp, NoProof, Plan};
 pub use self::step::{Step, StepFuture};
 pub use self::steps::Steps;
+use crate::engine::Run;
+use crate::rejection::Rejection;
+
+/// The run that the attribute has left in a request's extensions.
+pub(crate) fn run_of_route(found: Option<&Arc<Run>>) -> Result<Arc<Run>, Rejection> {
+    let missing = || Rejection::misconfigured("a handler that takes `Attempt` or `Steps` needs `#[idempotent]`");
+    found.cloned().ok_or_else(missing)
+}

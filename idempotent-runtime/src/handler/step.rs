@@ -1,6 +1,7 @@
 //! One step, from its description to its result.
 
 use std::fmt;
+use std::future::Pending;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -17,17 +18,34 @@ use crate::record::{Age, Remedies};
 /// A step that has not begun, from [`Steps::run`](crate::Steps::run). Say how it gets out of doubt, and await it.
 #[must_use = "a step does nothing until it is awaited"]
 pub struct Step<'s, Action, LookUp, Proof> {
-    run: &'s Arc<Run>,
-    name: &'s str,
+    pub(super) run: &'s Arc<Run>,
+    pub(super) name: &'s str,
+    pub(super) plan: Plan<Action, LookUp, Proof>,
+}
+
+/// What a step does, and how it gets out of doubt.
+pub(crate) struct Plan<Action, LookUp, Proof> {
     action: Action,
     look_up: Option<LookUp>,
     proof: Proof,
-    provider_memory: Duration,
+    pub(crate) provider_memory: Duration,
 }
 
-impl<'s, Action, LookUp, Proof> Step<'s, Action, LookUp, Proof> {
-    pub(super) fn new(run: &'s Arc<Run>, name: &'s str, action: Action, proof: Proof) -> Self {
-        Self { run, name, action, look_up: None, proof, provider_memory: Duration::ZERO }
+/// The types of a step's hooks until they are given. Both are `Send`.
+pub(crate) type NoLookUp<T, E> = fn(Uuid) -> Pending<Result<Option<T>, E>>;
+pub(crate) type NoProof<E> = fn(&E) -> bool;
+
+impl<Action, LookUp, Proof> Plan<Action, LookUp, Proof> {
+    pub(crate) fn new(action: Action, proof: Proof) -> Self {
+        Self { action, look_up: None, proof, provider_memory: Duration::ZERO }
+    }
+
+    pub(crate) fn with_look_up<F>(self, look_up: F) -> Plan<Action, F, Proof> {
+        Plan { action: self.action, look_up: Some(look_up), proof: self.proof, provider_memory: self.provider_memory }
+    }
+
+    pub(crate) fn with_proof<F>(self, proof: F) -> Plan<Action, LookUp, F> {
+        Plan { action: self.action, look_up: self.look_up, proof, provider_memory: self.provider_memory }
     }
 }
 
@@ -46,16 +64,16 @@ where
         F: FnOnce(Uuid) -> Asking,
         Asking: Future<Output = Result<Option<T>, E>>,
     {
-        let Self { run, name, action, proof, provider_memory, .. } = self;
-        Step { run, name, action, look_up: Some(look_up), proof, provider_memory }
+        Step { run: self.run, name: self.name, plan: self.plan.with_look_up(look_up) }
     }
 
     /// Says for how long the provider remembers idempotency keys. A retry then runs a step in doubt
     /// again under the same key, while its first try is younger than that by at least one `lease`.
     ///
     /// Together with [`recover`](Self::recover), the retry asks first, and need not wait after `None`.
-    pub fn repeatable(self, provider_memory: Duration) -> Self {
-        Self { provider_memory, ..self }
+    pub fn repeatable(mut self, provider_memory: Duration) -> Self {
+        self.plan.provider_memory = provider_memory;
+        self
     }
 
     /// Says which errors prove that this try did nothing, such as a refused connection. The next run
@@ -63,8 +81,7 @@ where
     ///
     /// A time-out proves nothing. When unsure, say no.
     pub fn failed_if<F: FnOnce(&E) -> bool>(self, proof: F) -> Step<'s, Action, LookUp, F> {
-        let Self { run, name, action, look_up, provider_memory, .. } = self;
-        Step { run, name, action, look_up, proof, provider_memory }
+        Step { run: self.run, name: self.name, plan: self.plan.with_proof(proof) }
     }
 }
 
@@ -81,7 +98,7 @@ where
     type IntoFuture = StepFuture<'s, Action, Acting, LookUp, Asking, Proof>;
 
     fn into_future(self) -> Self::IntoFuture {
-        let Self { run, name, action, look_up, proof, provider_memory } = self;
+        let Self { run, name, plan: Plan { action, look_up, proof, provider_memory } } = self;
         // What the handler has said of the earlier steps does not cover this one, however it gets its value.
         run.set_starts_over(false);
         let remedies = run.remedies(look_up.is_some(), provider_memory);
@@ -153,7 +170,7 @@ where
             },
             Phase::Asking { mut asking, asked, action, proof } => match asking.as_mut().poll(context) {
                 Poll::Ready(Ok(Some(value))) => {
-                    run.finish(name, &value);
+                    run.recovered(name, &value);
                     return Ok(Some(Poll::Ready(Ok(value))));
                 }
                 Poll::Ready(Ok(None)) => {

@@ -1,14 +1,13 @@
 //! The extractor for a handler whose effects are steps.
 
 use std::fmt;
-use std::future::Pending;
 use std::sync::Arc;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
-use super::step::Step;
+use super::step::{NoLookUp, NoProof, Plan, Step};
 use crate::engine::{Run, Takes};
 use crate::rejection::Rejection;
 
@@ -44,10 +43,6 @@ pub struct Steps {
     pub(super) run: Arc<Run>,
 }
 
-/// The types of a step's hooks until they are given. Both are `Send`.
-type NoLookUp<T, E> = fn(Uuid) -> Pending<Result<Option<T>, E>>;
-type NoProof<E> = fn(&E) -> bool;
-
 impl Steps {
     pub(crate) fn new(run: Arc<Run>) -> Result<Self, Rejection> {
         run.hand_out(Takes::Steps)?;
@@ -73,11 +68,19 @@ impl Steps {
         Acting: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
     {
-        Step::new(&self.run, name, action, |_| false)
+        self.planned(name, Plan::new(action, |_| false))
+    }
+
+    pub(crate) fn planned<'s, Action, LookUp, Proof>(
+        &'s mut self,
+        name: &'s str,
+        plan: Plan<Action, LookUp, Proof>,
+    ) -> Step<'s, Action, LookUp, Proof> {
+        Step { run: &self.run, name, plan }
     }
 
     /// Says that nothing of the steps stands, as after a decline. If the handler then answers with a
-    /// 4xx, the key is freed, and the next request starts afresh under new provider keys.
+    /// 4xx, or the code of `once` returns an error, the key is freed, and the next request starts afresh under new provider keys.
     ///
     /// It is for a derived `key`: under a client's key, let the decline be stored.
     ///

@@ -1,6 +1,6 @@
 //! Transactions on the `PostgresStore`, which commit together with an answer or a step.
 
-use std::sync::Arc;
+use std::ops::ControlFlow;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -8,17 +8,22 @@ use sqlx::PgConnection;
 
 use super::attempt::Attempt;
 use super::steps::Steps;
-use crate::engine::{Next, Run, Stopped};
+use crate::engine::{Next, ONE_TRANSACTION, Run, Stopped};
 use crate::record::Remedies;
 use crate::rejection::Rejection;
 use crate::store::StoreError;
 use crate::store::commit::Commit;
-use crate::store::postgres::{SharedTransaction, Transaction};
+use crate::store::postgres::{HandedIn, PostgresStore, SharedTransaction, SqlTransaction, Transaction};
 
-const OTHER_STORE: &str = "`transaction()` needs an Idempotency built on a PostgresStore";
+const OTHER_STORE: &str =
+    "a transaction needs an Idempotency built on a PostgresStore, or on a wrapper that passes `postgres()` on";
 
-fn new_transaction(run: &Run) -> Option<SharedTransaction> {
-    run.engine.store.inner.postgres().cloned().map(SharedTransaction::new)
+fn store_of(run: &Run) -> Result<PostgresStore, &'static str> {
+    run.engine.store.inner.postgres().cloned().ok_or(OTHER_STORE)
+}
+
+fn stop(run: &Run, mistake: &str) -> Stopped {
+    run.stop(Rejection::misconfigured(mistake))
 }
 
 impl Attempt {
@@ -53,12 +58,20 @@ impl Attempt {
             tracing::error!("{mistake}");
             sqlx::Error::Configuration(mistake.into())
         };
-        let new = new_transaction(&self.run).ok_or_else(|| misuse(OTHER_STORE))?;
-        let shared = self.transaction.get_or_init(|| Arc::new(new));
-        if !self.run.attach(Arc::clone(shared) as _) {
-            return Err(misuse("`transaction()` was called after the handler had ended"));
+        let store = store_of(&self.run).map_err(misuse)?;
+        self.run.attach(|| SharedTransaction::new(store)).map_err(misuse)?.lend().await
+    }
+
+    /// Hands in a transaction of your own client, to commit together with the stored answer, or not at all.
+    ///
+    /// Call it once your statements have run. It then ends as [`transaction`](Self::transaction) does.
+    /// On another store, or beside another transaction, it is rolled back, and the client gets `misconfigured`.
+    pub fn commit_with(&self, transaction: impl SqlTransaction + 'static) {
+        let mut unused = Some(transaction);
+        let attached = store_of(&self.run).and_then(|store| self.run.attach(|| HandedIn::new(store, unused.take())));
+        if let Some(mistake) = attached.err().or(unused.map(|_| ONE_TRANSACTION)) {
+            stop(&self.run, mistake);
         }
-        shared.lend().await
     }
 }
 
@@ -91,30 +104,92 @@ impl Steps {
         name: &str,
         work: impl AsyncFnOnce(&mut PgConnection) -> Result<T, E>,
     ) -> Result<T, E> {
-        if let Ok(result) = commit_as_step(&self.run, name, work).await {
-            return result;
-        }
-        // The engine drops the handler, which gets no error that it could swallow.
-        std::future::pending().await
+        let run = &self.run;
+        let step = async {
+            let store = match meet(run, name)? {
+                ControlFlow::Break(value) => return Ok(Ok(value)),
+                ControlFlow::Continue(store) => store,
+            };
+            let transaction = SharedTransaction::new(store);
+            let begin =
+                run.engine.store.timed("begin", async { transaction.lend().await.map_err(StoreError::refused) });
+            let mut connection = begin.await.map_err(|_| run.stop(Rejection::Unavailable))?;
+            let result = work(&mut connection).await;
+            drop(connection);
+            end(run, name, result, &transaction).await
+        };
+        unless_stopped(step).await
+    }
+
+    /// The same step, in a transaction of your own client.
+    ///
+    /// `work` begins the transaction, runs your statements, and returns it uncommitted, with the step's value.
+    ///
+    /// ```
+    /// use idempotent_runtime::Steps;
+    ///
+    /// async fn book(steps: &mut Steps, pool: &sqlx::PgPool) -> sqlx::Result<i64> {
+    ///     steps.transaction_with("book", || async {
+    ///         let mut db = pool.begin().await?;
+    ///         let id = sqlx::query_scalar("INSERT INTO orders DEFAULT VALUES RETURNING id").fetch_one(&mut *db).await?;
+    ///         Ok((db, id))
+    ///     }).await
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only those of `work`.
+    pub async fn transaction_with<Db, T, E, Working>(
+        &mut self,
+        name: &str,
+        work: impl FnOnce() -> Working,
+    ) -> Result<T, E>
+    where
+        Db: SqlTransaction,
+        T: Serialize + DeserializeOwned,
+        Working: Future<Output = Result<(Db, T), E>>,
+    {
+        let run = &self.run;
+        let step = async {
+            let store = match meet(run, name)? {
+                ControlFlow::Break(value) => return Ok(Ok(value)),
+                ControlFlow::Continue(store) => store,
+            };
+            match work().await {
+                Ok((transaction, value)) => end(run, name, Ok(value), &HandedIn::new(store, Some(transaction))).await,
+                Err(error) => Ok(Err(error)),
+            }
+        };
+        unless_stopped(step).await
     }
 }
 
-async fn commit_as_step<T: Serialize + DeserializeOwned, E>(
+/// The engine drops a handler that is stopped, which gets no error that it could swallow.
+async fn unless_stopped<T>(step: impl Future<Output = Result<T, Stopped>>) -> T {
+    if let Ok(result) = step.await {
+        return result;
+    }
+    std::future::pending().await
+}
+
+/// Gives the step's recorded value, or the store to commit it to.
+fn meet<T: DeserializeOwned>(run: &Run, name: &str) -> Result<ControlFlow<T, PostgresStore>, Stopped> {
+    // With no remedy, a step in doubt under this name stops the run.
+    match run.meet(name, Remedies::default())? {
+        Next::Return(value) => Ok(ControlFlow::Break(value)),
+        Next::Ask(_) | Next::Try => store_of(run).map(ControlFlow::Continue).map_err(|mistake| stop(run, mistake)),
+    }
+}
+
+async fn end<T: Serialize, E>(
     run: &Run,
     name: &str,
-    work: impl AsyncFnOnce(&mut PgConnection) -> Result<T, E>,
+    result: Result<T, E>,
+    transaction: &dyn Commit,
 ) -> Result<Result<T, E>, Stopped> {
-    // With no remedy, a step in doubt under this name stops the run.
-    if let Next::Return(value) = run.meet(name, Remedies::default())? {
-        return Ok(Ok(value));
-    }
-    let transaction = new_transaction(run).ok_or_else(|| run.stop(Rejection::misconfigured(OTHER_STORE)))?;
-    let begin = async { transaction.lend().await.map_err(StoreError::refused) };
-    let mut connection = run.engine.store.timed("begin", begin).await.map_err(|_| run.stop(Rejection::Unavailable))?;
-    let result = work(&mut connection).await;
-    drop(connection);
     match result.as_ref().ok().map(|value| run.value_to_commit(name, value)).transpose()? {
-        Some(value) => run.commit_step(name, value, &transaction).await?,
+        Some(value) => run.commit_step(name, value, transaction).await?,
         None => transaction.roll_back().await,
     }
     Ok(result)

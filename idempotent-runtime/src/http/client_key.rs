@@ -1,5 +1,7 @@
 //! The key as a client spells it.
 
+use std::convert::Infallible;
+
 use sfv::visitor::Ignored;
 use sfv::{BareItemFromInput, Parser};
 
@@ -68,7 +70,7 @@ fn unquote(field: &[u8]) -> Option<String> {
         if let BareItemFromInput::String(string) = item {
             text = Some(string.as_str().to_owned());
         }
-        Ignored
+        Ok::<_, Infallible>(Ignored)
     };
     Parser::new(field).parse_item_with_visitor(visitor).ok()?;
     text

@@ -2,6 +2,7 @@
 
 use serde::{Serialize, Serializer};
 
+use super::Web;
 use crate::rejection::Rejection;
 
 pub(crate) const PROBLEM_JSON: &str = "application/problem+json";
@@ -24,8 +25,36 @@ pub(crate) struct Problem<'a> {
     code: &'static str,
 }
 
+/// The answer of the application's hook if it has one, and else the default.
+pub(crate) fn answer<W: Web>(rejection: &Rejection, request: &W::Request) -> W::Response {
+    match W::set_up(request).ok().and_then(|(_, hooks)| hooks.on_rejection.as_ref()) {
+        Some(hook) => with_advice::<W>(rejection, hook(rejection, request)),
+        None => default_answer::<W>(rejection),
+    }
+}
+
+pub(crate) fn default_answer<W: Web>(rejection: &Rejection) -> W::Response {
+    let problem = Problem::new(rejection);
+    let mut response = W::response(problem.status, serde_json::to_vec(&problem).unwrap_or_default());
+    W::set_header(&mut response, ("content-type", PROBLEM_JSON));
+    with_advice::<W>(rejection, response)
+}
+
+fn with_advice<W: Web>(rejection: &Rejection, mut response: W::Response) -> W::Response {
+    let advice = [
+        (rejection.is_temporary(), ("retry-after", "1")),
+        (W::status(&response) == 401, ("www-authenticate", "Bearer")),
+    ];
+    for (applies, header) in advice {
+        if applies && W::response_headers(&response).all(|(name, _)| name != header.0) {
+            W::set_header(&mut response, header);
+        }
+    }
+    response
+}
+
 impl<'a> Problem<'a> {
-    pub(crate) fn new(rejection: &'a Rejection) -> Self {
+    fn new(rejection: &'a Rejection) -> Self {
         let (status, title) = status_and_title(rejection);
         Self { r#type: "about:blank", title, status, detail: rejection, code: rejection.code() }
     }

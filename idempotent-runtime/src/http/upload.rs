@@ -1,6 +1,8 @@
 //! A body that is arriving: the memory that it may take, and the time.
 
 use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Poll;
 use std::time::Duration;
 
@@ -8,6 +10,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::time::Instant;
 
+use super::Web;
+use super::fingerprint::{Body, Encoding};
 use crate::engine::Permit;
 use crate::rejection::Rejection;
 
@@ -16,6 +20,59 @@ use crate::rejection::Rejection;
 const SMALL_BODY: usize = 64 << 10;
 /// The time that each byte earns. A client that trickles in under a kilobyte a second runs out.
 const TIME_PER_BYTE: Duration = Duration::from_millis(1);
+
+/// Whether a body that streams to the handler, and that no fingerprint covers, has broken off.
+#[derive(Clone, Default)]
+pub(crate) struct Breakage(Arc<AtomicBool>);
+
+impl Breakage {
+    pub(crate) fn note(&self) {
+        self.0.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn has_happened(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// Reads the body and puts it back, so that the handler's extractors apply their own limits to it.
+/// The inner error is the answer to an upload that broke off.
+pub(super) async fn buffer<W: Web>(
+    request: &W::Request,
+    payload: &mut W::Payload,
+    limit: usize,
+    patience: Duration,
+    permit: &mut Permit,
+) -> Result<Result<Body, W::Response>, Rejection> {
+    let declared =
+        W::header(request, "content-length").next().and_then(|value| str::from_utf8(value).ok()?.parse().ok());
+    let mut upload = Upload::new(declared, limit, patience, permit)?;
+    while let Some(chunk) = upload.wait_for(poll_fn(|context| W::poll_chunk(payload, context))).await? {
+        match chunk {
+            Ok(chunk) => upload.add(chunk)?,
+            Err(broken) => return Ok(Err(broken)),
+        }
+    }
+    let body = upload.finish();
+    if body.is_empty() && declared > Some(0) {
+        // Every body would look the same, and another amount would get the first one's answer.
+        return Err(Rejection::misconfigured(
+            "a middleware took the body; have it put the body back, or set `fingerprint`",
+        ));
+    }
+    *payload = W::payload(body.clone());
+
+    let names = Encoding::names(W::header(request, "content-encoding"));
+    let encoding = match names {
+        Some(names) if !body.is_empty() => {
+            // Boxed, so that other requests do not carry the decoder's state.
+            let decoded = Box::pin(W::decode(request, &body, limit, permit)).await?;
+            decoded.map_or(Encoding::Undecoded(names), Encoding::Decoded)
+        }
+        _ => Encoding::Identity,
+    };
+    Ok(Ok(Body { sent: body, encoding }))
+}
 
 pub(crate) struct Upload<'p> {
     /// Most bodies come in one chunk, which is then never copied.
@@ -46,7 +103,7 @@ impl<'p> Upload<'p> {
         Ok(Self { first: Bytes::new(), joined: Vec::new(), expected, limit, patience, credit: patience, permit })
     }
 
-    pub(crate) async fn wait_for<T>(&mut self, mut chunk: impl Future<Output = T> + Unpin) -> Result<T, Rejection> {
+    async fn wait_for<T>(&mut self, mut chunk: impl Future<Output = T> + Unpin) -> Result<T, Rejection> {
         if let Poll::Ready(chunk) = poll_fn(|context| Poll::Ready(chunk.poll_unpin(context))).await {
             return Ok(chunk);
         }

@@ -1,8 +1,10 @@
 //! What a key holds, and its bytes. `docs/format.md` specifies them. The order of the variants and
 //! fields of every type in this module is part of the format.
 
+mod audit;
 mod progress;
 mod request;
+mod seal;
 #[cfg(test)]
 mod tests;
 mod v1;
@@ -14,17 +16,23 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+pub(crate) use self::audit::{Audit, Resolved, Undo};
 pub(crate) use self::progress::{Age, Doubt, Progress, Remedies, Step, StepState};
-pub(crate) use self::request::{Details, Fingerprint, ProviderKeys, Round, Rules};
+pub(crate) use self::request::{
+    Details, Fingerprint, LONGEST_NAME, LONGEST_NOTE, ProviderKeys, Round, Rules, now_ms, shortened,
+};
+pub(crate) use self::seal::Secrets;
 
 const VERSION: u8 = 2;
-/// The third byte of a record whose fields follow as they are. Others are kept for sealed records.
+/// The third byte of a record whose fields follow as they are.
 const UNSEALED: u8 = 0;
+const SEALED: u8 = 1;
 
 const OPEN: u8 = 0;
 const ANSWERED: u8 = 1;
 const NOT_STORED: u8 = 2;
 const FREE: u8 = 5;
+const RETURNED: u8 = 6;
 
 /// How every open record starts, in each version.
 pub(crate) const OPEN_PREFIXES: [&[u8]; 2] = [&[v1::VERSION, OPEN], &[VERSION, OPEN]];
@@ -37,6 +45,8 @@ pub(crate) struct Token(pub(crate) [u8; 16]);
 pub(crate) enum Record<'a> {
     Open(Open),
     Answered(Answered<Answer<'a>>),
+    /// The result of a plain function, as JSON.
+    Returned(Answered<Blob<'a>>),
     /// Only the status is kept.
     NotStored(Answered<u16>),
     Free(Free),
@@ -60,6 +70,9 @@ pub(crate) struct Open {
     pub(crate) details: Bytes,
     /// Only if the attempt's handler takes `Steps`.
     pub(crate) progress: Option<Progress>,
+    /// What the handler has asked `downstream_key` for, as far as is known.
+    pub(crate) labels: Vec<String>,
+    pub(crate) audit: Option<Box<Audit>>,
 }
 
 /// What an attempt has said of itself.
@@ -76,7 +89,11 @@ pub(crate) struct Answered<T> {
     pub(crate) fingerprint: Fingerprint,
     pub(crate) round: Round,
     pub(crate) answer: T,
+    pub(crate) audit: Option<Box<Audit>>,
 }
+
+/// The status that stands for the result of a plain function.
+pub(crate) const RETURNED_STATUS: u16 = 200;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Answer<'a> {
@@ -98,6 +115,7 @@ pub(crate) struct Free {
     pub(crate) round: Round,
     /// Other requests are refused while the record has more than this left to live.
     pub(crate) bound_above: Option<Duration>,
+    pub(crate) audit: Option<Box<Audit>>,
 }
 
 /// Bytes that are written in one piece, where serde would write a slice byte by byte.
@@ -107,6 +125,7 @@ pub(crate) struct Blob<'a>(pub(crate) &'a [u8]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unreadable {
     Damaged,
+    SecretMissing,
     Version(u8),
 }
 
@@ -127,6 +146,10 @@ impl Open {
         self.progress.as_ref().is_some_and(|progress| progress.steps.is_empty())
     }
 
+    pub(crate) fn step_count(&self) -> usize {
+        self.progress.as_ref().map_or(0, |progress| progress.steps.len())
+    }
+
     pub(crate) fn encode(&self) -> Bytes {
         encode(&[VERSION, OPEN, UNSEALED], self)
     }
@@ -137,6 +160,7 @@ impl<'a> Record<'a> {
         match self {
             Self::Open(open) => open.encode(),
             Self::Answered(answered) => encode(&[VERSION, ANSWERED, UNSEALED], answered),
+            Self::Returned(returned) => encode(&[VERSION, RETURNED, UNSEALED], returned),
             Self::NotStored(answered) => encode(&[VERSION, NOT_STORED, UNSEALED], answered),
             Self::Free(free) => encode(&[VERSION, FREE, UNSEALED], free),
             // They say nothing about a request, and servers of every version must honour them.
@@ -145,10 +169,22 @@ impl<'a> Record<'a> {
         }
     }
 
+    pub(crate) fn audit(&self) -> Option<&Audit> {
+        match self {
+            Self::Open(Open { audit, .. })
+            | Self::Answered(Answered { audit, .. })
+            | Self::Returned(Answered { audit, .. })
+            | Self::NotStored(Answered { audit, .. })
+            | Self::Free(Free { audit, .. }) => audit.as_deref(),
+            Self::Marker(_) | Self::Lock(_) => None,
+        }
+    }
+
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {
         match bytes {
             [VERSION, OPEN, UNSEALED, fields @ ..] => decode(fields).map(Self::Open),
             [VERSION, ANSWERED, UNSEALED, fields @ ..] => decode(fields).map(Self::Answered),
+            [VERSION, RETURNED, UNSEALED, fields @ ..] => decode(fields).map(Self::Returned),
             [VERSION, NOT_STORED, UNSEALED, fields @ ..] => decode(fields).map(Self::NotStored),
             [VERSION, FREE, UNSEALED, fields @ ..] => decode(fields).map(Self::Free),
             [v1::VERSION, fields @ ..] => decode::<v1::Record<'_>>(fields).map(Self::from),
@@ -174,28 +210,20 @@ impl<'a> From<v1::Record<'a>> for Record<'a> {
                     ttl: retention,
                     details: details.encode(),
                     progress: None,
+                    labels: Vec::new(),
+                    audit: None,
                 })
             }
             v1::Record::Answered { digest, status, headers, body } => {
                 let answer = Answer { status, headers, body, error: None };
-                Self::Answered(Answered { fingerprint: fingerprint(digest), round, answer })
+                Self::Answered(Answered { fingerprint: fingerprint(digest), round, answer, audit: None })
             }
             v1::Record::NotStored { digest, status } => {
-                Self::NotStored(Answered { fingerprint: fingerprint(digest), round, answer: status })
+                Self::NotStored(Answered { fingerprint: fingerprint(digest), round, answer: status, audit: None })
             }
             v1::Record::Marker(token) => Self::Marker(token),
             v1::Record::Lock(token) => Self::Lock(token),
         }
-    }
-}
-
-impl<'a> Details<'a> {
-    pub(crate) fn encode(&self) -> Bytes {
-        encode(&[], self)
-    }
-
-    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {
-        decode(bytes)
     }
 }
 
@@ -224,7 +252,10 @@ impl Serialize for Blob<'_> {
 impl fmt::Display for Unreadable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Damaged => formatter.write_str("the record is damaged"),
+            Self::Damaged => formatter.write_str("the record is damaged, or belongs to another key"),
+            Self::SecretMissing => {
+                formatter.write_str("the record is sealed, and its secret is not among the given ones")
+            }
             Self::Version(found) => {
                 write!(formatter, "the record has format version {found}, and this release reads up to {VERSION}")
             }

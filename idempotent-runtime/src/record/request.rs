@@ -1,10 +1,18 @@
 //! What a record says about its request, and the provider keys that follow from it.
 
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::Unreadable;
 use crate::digest::{Digest, Hasher, Kind};
-use crate::key::StorageKey;
+use crate::key::{Scope, StorageKey};
+
+/// The most bytes that a record keeps of a name, and of a note or a reason.
+pub(crate) const LONGEST_NAME: usize = 255;
+pub(crate) const LONGEST_NOTE: usize = 1024;
 
 /// What a request means, as a hash. A respelled request has the same one, a changed request another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -49,6 +57,34 @@ pub(crate) struct ProviderKeys {
     pub(crate) key: StorageKey,
     pub(crate) request: Digest,
     pub(crate) round: Round,
+}
+
+impl<'a> Details<'a> {
+    /// The `method` of a plain function. No HTTP method has brackets.
+    pub(crate) const ONCE: &'static str = "(once)";
+
+    pub(crate) fn starting_now(scope: &'a Scope, key: &'a str, method: &'a str, path: &'a str, note: &'a str) -> Self {
+        let caller = scope.values().iter().map(|value| shortened(value, LONGEST_NAME)).collect();
+        let (client_key, note) = (shortened(key, LONGEST_NAME), shortened(note, LONGEST_NOTE));
+        Self { started_ms: now_ms(), caller, client_key, method, path, note }
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        super::encode(&[], self)
+    }
+
+    pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {
+        super::decode(bytes)
+    }
+}
+
+pub(crate) fn now_ms() -> u64 {
+    u64::try_from(SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis()).unwrap_or(u64::MAX)
+}
+
+/// The whole characters within the first `bytes`.
+pub(crate) fn shortened(text: &str, bytes: usize) -> &str {
+    (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
 impl Round {

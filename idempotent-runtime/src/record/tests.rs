@@ -60,15 +60,17 @@ fn records_of_version_1_stay_readable() {
         ttl: Duration::from_millis(300),
         details: Details { started_ms: 5, client_key: "k", method: "PUT", path: "/", ..Details::default() }.encode(),
         progress: None,
+        labels: Vec::new(),
+        audit: None,
     };
     assert_reads_as(&[b"\x01\x00", &TOKEN.0, &DIGEST, b"\x01\xac\x02\x05\x01k\x03PUT\x01/"], &Record::Open(open));
     assert_reads_as(
         &[b"\x01\x01", &DIGEST, b"\xc9\x01\x01\x01a\x01\xff\x02ok"],
-        &Record::Answered(Answered { fingerprint, round, answer: answer() }),
+        &Record::Answered(Answered { fingerprint, round, answer: answer(), audit: None }),
     );
     assert_reads_as(
         &[b"\x01\x02", &DIGEST, b"\xc8\x01"],
-        &Record::NotStored(Answered { fingerprint, round, answer: 200 }),
+        &Record::NotStored(Answered { fingerprint, round, answer: 200, audit: None }),
     );
 }
 
@@ -83,16 +85,31 @@ fn finished_records_of_version_2_never_change() {
     let (fingerprint, round) = (Fingerprint { rules: Rules::Version2, digest: DIGEST }, Round::Number(7));
     let request: &[u8] = &[b"\x01", &DIGEST[..], b"\x01\x07"].concat();
     assert_is_written_as(
-        &[b"\x02\x01\x00", request, b"\xc9\x01\x01\x01a\x01\xff\x02ok\x01\x02no"],
-        &Record::Answered(Answered { fingerprint, round, answer: Answer { error: Some("no"), ..answer() } }),
+        &[b"\x02\x01\x00", request, b"\xc9\x01\x01\x01a\x01\xff\x02ok\x01\x02no\x00"],
+        &Record::Answered(Answered {
+            fingerprint,
+            round,
+            answer: Answer { error: Some("no"), ..answer() },
+            audit: None,
+        }),
     );
     assert_is_written_as(
-        &[b"\x02\x02\x00", request, b"\xc8\x01"],
-        &Record::NotStored(Answered { fingerprint, round, answer: 200 }),
+        &[b"\x02\x02\x00", request, b"\xc8\x01\x00"],
+        &Record::NotStored(Answered { fingerprint, round, answer: 200, audit: None }),
     );
     assert_is_written_as(
-        &[b"\x02\x05\x00", &TOKEN.0, request, b"\x01\x09\x00"],
-        &Record::Free(Free { token: TOKEN, fingerprint, round, bound_above: Some(Duration::from_secs(9)) }),
+        &[b"\x02\x06\x00", request, b"\x0242\x00"],
+        &Record::Returned(Answered { fingerprint, round, answer: Blob(b"42"), audit: None }),
+    );
+    assert_is_written_as(
+        &[b"\x02\x05\x00", &TOKEN.0, request, b"\x01\x09\x00\x00"],
+        &Record::Free(Free {
+            token: TOKEN,
+            fingerprint,
+            round,
+            bound_above: Some(Duration::from_secs(9)),
+            audit: None,
+        }),
     );
 }
 
@@ -107,6 +124,7 @@ fn open_records_of_version_2_never_change() {
         step("b", StepState::ValueNotStored),
         step("c", StepState::InDoubt(doubt)),
     ];
+    let resolved = Resolved { at_ms: 4, by: "b".into(), reason: "r".into(), finding: "f".into() };
     let details = Details { started_ms: 5, caller: vec!["u"], client_key: "k", method: "PUT", path: "/", note: "n" };
     let open = Open {
         token: TOKEN,
@@ -121,8 +139,13 @@ fn open_records_of_version_2_never_change() {
             resumable_until: seconds(5),
             steps,
         }),
+        labels: vec!["l".into()],
+        audit: Some(Box::new(Audit {
+            resolutions: vec![resolved],
+            undo: Some(Undo { attempt: "u".into(), steps: 3 }),
+        })),
     };
-    let pieces: [&[u8]; 10] = [
+    let pieces: [&[u8]; 12] = [
         b"\x02\x00\x00",
         &TOKEN.0,
         b"\x01",
@@ -133,6 +156,58 @@ fn open_records_of_version_2_never_change() {
         b"\x01a\x01\x0242",
         b"\x01b\x02",
         b"\x01c\x00\x06\x00\x01\x07\x00\x01\x08\x00",
+        b"\x01\x01l",
+        b"\x01\x01\x04\x01b\x01r\x01f\x01\x01u\x03",
     ];
     assert_is_written_as(&pieces, &Record::Open(open));
+}
+
+#[cfg(feature = "encryption")]
+mod sealed {
+    use super::*;
+
+    const SECRET: [u8; 32] = [b's'; 32];
+
+    fn key() -> StorageKey {
+        [b'k'; 32].into()
+    }
+
+    fn record() -> Bytes {
+        let fingerprint = Fingerprint { rules: Rules::Version2, digest: DIGEST };
+        Record::Returned(Answered { fingerprint, round: Round::FIRST, answer: Blob(b"42"), audit: None }).encode()
+    }
+
+    /// Sealed by another implementation of AES-GCM-SIV.
+    #[test]
+    fn a_sealed_record_stays_readable() {
+        let sealed = const_hex::decode(concat!(
+            "020601292ba72f6e6e6e6e6e6e6e6e6e6e6e6e02a17cc0505fe908a4df23d6c56c94662a7548dd05",
+            "c560e0ac521202c3406a72c62f364ceeecd9c8e73922666185f8b993055274fe923b",
+        ));
+        assert_eq!(Secrets::new([[0; 32], SECRET]).unwrap().open(key(), &sealed.unwrap().into()), Ok(record()));
+    }
+
+    #[test]
+    fn no_changed_bit_and_no_cut_gives_a_record() {
+        let secrets = Secrets::new([SECRET]).unwrap();
+        let is_readable =
+            |stored: Vec<u8>| secrets.open(key(), &stored.into()).is_ok_and(|opened| Record::decode(&opened).is_ok());
+        let sealed = secrets.seal(key(), record());
+        assert!(is_readable(sealed.to_vec()));
+        for bit in 0..8 * sealed.len() {
+            let mut changed = sealed.to_vec();
+            changed[bit / 8] ^= 1 << (bit % 8);
+            assert!(!is_readable(changed) && !is_readable(sealed[..bit / 8].to_vec()), "bit {bit}");
+        }
+    }
+
+    #[test]
+    fn a_seal_needs_its_secret_and_its_key_and_never_repeats() {
+        let secrets = Secrets::new([SECRET]).unwrap();
+        let sealed = secrets.seal(key(), record());
+        assert_ne!(sealed, secrets.seal(key(), record()));
+        assert_eq!(secrets.open([0; 32].into(), &sealed), Err(Unreadable::Damaged));
+        assert_eq!(Secrets::new([[0; 32]]).unwrap().open(key(), &sealed), Err(Unreadable::SecretMissing));
+        assert_eq!(Secrets::default().open(key(), &sealed), Err(Unreadable::SecretMissing));
+    }
 }

@@ -59,4 +59,9 @@ impl fmt::Debug for StoreError {
     }
 }
 
-impl Error for StoreError {}
+impl Error for StoreError {
+    /// The client's own error, where there is one.
+    fn source(&self) -> Option<&(dyn Error + 'static)> {
+        Some(&*self.cause)
+    }
+}

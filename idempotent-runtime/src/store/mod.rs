@@ -7,6 +7,7 @@ pub(crate) mod commit;
 mod error;
 mod memory;
 pub(crate) mod per_worker;
+mod pointers;
 #[cfg(feature = "postgres")]
 pub(crate) mod postgres;
 mod queue;
@@ -27,7 +28,7 @@ use tokio::time::{Instant, timeout_at};
 pub use self::error::StoreError;
 pub use self::memory::MemoryStore;
 #[cfg(feature = "postgres")]
-pub use self::postgres::{PostgresBuilder, PostgresStore, Transaction};
+pub use self::postgres::{PostgresBuilder, PostgresStore, SqlTransaction, Transaction};
 #[cfg(feature = "redis")]
 pub use self::redis::{RedisBuilder, RedisStore};
 pub use crate::key::StorageKey;
@@ -118,6 +119,15 @@ pub enum Inserted {
     },
 }
 
+impl std::fmt::Debug for Inserted {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Written => formatter.write_str("Written"),
+            Self::Found { value, life } => write!(formatter, "Found({} bytes for {life:?})", value.len()),
+        }
+    }
+}
+
 /// A compare-and-set.
 #[derive(Clone)]
 pub struct Swap {
@@ -129,6 +139,14 @@ pub struct Swap {
     pub max_life: Option<Duration>,
     /// What to write; `None` deletes the entry.
     pub new: Option<Entry>,
+}
+
+impl std::fmt::Debug for Swap {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let Self { or_absent, max_life, new, .. } = self;
+        let mut swap = formatter.debug_struct("Swap");
+        swap.field("or_absent", or_absent).field("max_life", max_life).field("new", new).finish_non_exhaustive()
+    }
 }
 
 impl Swap {
@@ -146,6 +164,7 @@ impl Swap {
 }
 
 /// A life as the stores count it.
+#[cfg(any(feature = "redis", feature = "postgres", test))]
 pub(crate) fn millis(life: Duration) -> u64 {
     u64::try_from(life.as_millis()).unwrap_or(u64::MAX)
 }

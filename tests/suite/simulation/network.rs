@@ -29,16 +29,17 @@ pub struct Network {
     pub start: Instant,
     /// Handlers are slow and fail, and clients leave, but nothing breaks.
     pub is_calm: bool,
+    pub is_sealed: bool,
     store: MemoryStore,
     random: Mutex<Rng>,
     sabotage: Option<Sabotage>,
 }
 
 impl Network {
-    /// One seed in five is calm.
+    /// One seed in five is calm, and one in three has encryption.
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
         let (store, random) = (MemoryStore::new(), Mutex::new(Rng::with_seed(seed)));
-        Arc::new(Self { start: Instant::now(), is_calm: seed.is_multiple_of(5), store, random, sabotage })
+        Arc::new(Self { start: Instant::now(), is_calm: seed.is_multiple_of(5), is_sealed: seed % 3 == 1, store, random, sabotage })
     }
 
     /// Whether something that is no fault of ours happens now, such as a decline.
@@ -135,6 +136,7 @@ fn is_abandoned(entry: &Entry) -> bool {
 }
 
 async fn sabotaged(
+    pub is_sealed: bool,
     store: MemoryStore,
     key: StorageKey,
     mut swap: Swap,

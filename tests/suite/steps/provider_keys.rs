@@ -136,7 +136,7 @@ async fn an_operators_did_not_happen_keeps_the_round(shop: Shop) {
     shop.idempotency.resolve(&shop.inspect().await, Resolution::DidNotHappen).await.unwrap();
     charge(&shop, 201).await.is("201");
     assert_eq!(keys(&shop), "abb");
-    assert_eq!(shop.inspect().await.downstream_key("charge"), shop.bank.charges().pop());
+    assert_eq!(shop.inspect().await.presumed_downstream_key("charge"), shop.bank.charges().pop());
 }
 
 async fn the_first_round_survives_the_loss_of_the_store(shop: Shop) {

@@ -95,7 +95,9 @@ impl Shop {
 
     async fn boot(store: Arc<dyn Store>, user: String, bank: Bank) -> Self {
         let (link, caller) = (Link { store, is_cut: Arc::default(), operations: Arc::default() }, user.clone());
-        let idempotency = Idempotency::builder(link.clone())
+        let builder = Idempotency::builder(link.clone());
+        // So that steps and their transactions are also tested with sealed records.
+        let idempotency = if link.postgres().is_some() { builder.encrypt([[1; 32]]) } else { builder }
             .user(move |_| Some(caller.clone()))
             .classify(|response| match response.status().as_u16() {
                 418 => Some(Outcome::Freed),

@@ -1,6 +1,7 @@
 //! What the tests share: a client, and servers to point it at.
 
 mod client;
+mod command;
 mod log;
 mod world;
 
@@ -15,10 +16,12 @@ use idempotent_runtime::{Builder, Idempotency, MemoryStore};
 use test_servers::{Process, free_port};
 
 pub use self::client::{Answer, Call, client, post};
+pub use self::command::Cli;
 pub use self::log::Log;
 pub use self::world::{Backend, World};
 
-/// Runs each named `async fn(World)` as a test on each named store.
+/// Runs each named `async fn(World)` as a test in each named world: actix-web on a store, `axum` on
+/// Redis, or `sealed`, which is PostgreSQL with encryption.
 macro_rules! on_stores {
     ($stores:tt: $($test:ident),* $(,)?) => { $(on_stores!(@one $test $stores);)* };
     (@one $test:ident [$($store:ident),*]) => {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
-use idempotent_runtime::{Idempotency, PostgresStore, RedisStore};
+use idempotent_runtime::{Idempotency, PostgresStore, RedisStore, Store};
 use tempfile::TempDir;
 use test_servers::{Postgres, Process, Proxy, Redis, free_port};
 
@@ -22,6 +22,10 @@ pub struct World {
     pub backend: Backend,
     store: Vec<String>,
     folder: TempDir,
+    /// Of the nodes that are added from now on.
+    pub framework: &'static str,
+    /// Each byte stands for a secret that repeats it.
+    pub secrets: &'static str,
 }
 
 pub struct Run {
@@ -32,10 +36,24 @@ pub struct Run {
 
 impl World {
     pub fn new(backend: Backend, store: impl IntoIterator<Item: Into<String>>) -> Self {
-        let store = store.into_iter().map(Into::into).collect();
-        let mut world = Self { nodes: Vec::new(), backend, store, folder: TempDir::new().unwrap() };
-        world.add_node();
-        world
+        let (store, folder) = (store.into_iter().map(Into::into).collect(), TempDir::new().unwrap());
+        Self { nodes: Vec::new(), backend, store, folder, framework: "actix", secrets: "" }.redeployed("actix", "")
+    }
+
+    /// With one new node in place of the old ones.
+    pub fn redeployed(mut self, framework: &'static str, secrets: &'static str) -> Self {
+        (self.framework, self.secrets) = (framework, secrets);
+        self.nodes.clear();
+        self.add_node();
+        self
+    }
+
+    pub fn axum() -> Self {
+        Self::redis().redeployed("axum", "")
+    }
+
+    pub fn sealed() -> Self {
+        Self::postgres().redeployed("actix", "a")
     }
 
     pub fn memory() -> Self {
@@ -79,6 +97,7 @@ impl World {
         let (mut command, port) = (Command::new(program), free_port());
         let log = File::options().create(true).append(true).open(self.folder.path().join("log")).unwrap();
         command.arg(port.to_string()).arg(self.folder.path()).args(&self.store).stderr(log).env("RUST_BACKTRACE", "0");
+        command.env("FRAMEWORK", self.framework).env("SECRETS", self.secrets);
         self.nodes.push(Process::listening(command, port));
     }
 
@@ -132,9 +151,15 @@ impl World {
 
     /// The store, as an operator's program opens it.
     pub async fn operator(&self) -> Idempotency {
+        let builder = Idempotency::builder(self.store().await);
+        let secrets = self.secrets.bytes().map(|byte| [byte; 32]);
+        if self.secrets.is_empty() { builder } else { builder.encrypt(secrets) }.build()
+    }
+
+    pub async fn store(&self) -> Box<dyn Store> {
         match self.backend {
-            Backend::Postgres(_) => Idempotency::builder(PostgresStore::connect(self.url()).await.unwrap()).build(),
-            _ => Idempotency::builder(RedisStore::connect(self.url()).await.unwrap()).build(),
+            Backend::Postgres(_) => Box::new(PostgresStore::connect(self.url()).await.unwrap()),
+            _ => Box::new(RedisStore::connect(self.url()).await.unwrap()),
         }
     }
 }

@@ -63,7 +63,7 @@ async fn an_old_unknown_outcome_keeps_its_provider_keys_to_its_end(world: World)
     let [panicked, killed] = ["panicked", "killed"].map(|name| &records[name]);
     for (listed, record) in unknown.iter().zip([panicked, killed]) {
         assert_eq!(Ok(listed.key()), record.storage_key.parse::<StorageKey>());
-        assert_eq!(listed.downstream_key("charge").map(|key| key.to_string()), record.provider_key);
+        assert_eq!(listed.presumed_downstream_key("charge").map(|key| key.to_string()), record.provider_key);
         assert!(matches!(listed.state(), KeyState::Unknown(details) if details.client_key == record.name));
     }
 

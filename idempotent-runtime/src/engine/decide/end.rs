@@ -3,8 +3,12 @@
 use super::journal::Standing;
 use crate::rejection::Rejection;
 
+pub(super) const NO_REMEDY: &str = "a step is in doubt, and can be neither looked up nor repeated";
+pub(super) const CANNOT_PASS: &str = "a retry could not get past the recorded steps";
+
 /// What a handler's answer does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     /// The answer is stored, and retries get it.
     Stored,
@@ -28,6 +32,8 @@ pub(crate) enum Tone {
     Success,
     ClientError,
     ServerError,
+    /// The error of a plain function. It is never replaced, and it can start over.
+    Failure,
 }
 
 /// What an answer says about a retry.
@@ -99,12 +105,13 @@ impl Meaning {
 pub(crate) fn end(facts: Facts) -> (End, Option<Rejection>) {
     let Some(steps) = facts.steps else { return (without_steps(facts), None) };
     let Meaning { tone, advice, classified } = facts.meaning;
-    let unless_server_error = |rejection| (End::KeepSteps, (tone != Tone::ServerError).then_some(rejection));
+    let unless_server_error =
+        |rejection| (End::KeepSteps, matches!(tone, Tone::Success | Tone::ClientError).then_some(rejection));
     match steps {
         Standing::InDoubt { can_finish: true } => unless_server_error(Rejection::Unavailable),
         Standing::InDoubt { can_finish: false } | Standing::NotAllMet => unless_server_error(Rejection::OutcomeUnknown),
         // Recorded steps have had provider keys, even if this run has only read their values.
-        Standing::Settled { starts_over: true, any_recorded } if tone == Tone::ClientError => {
+        Standing::Settled { starts_over: true, any_recorded } if matches!(tone, Tone::ClientError | Tone::Failure) => {
             (if any_recorded || facts.has_used_provider_key { End::NextRound } else { End::Restore }, None)
         }
         // Every effect is inside a step, so nothing has happened.
@@ -120,6 +127,19 @@ pub(crate) fn end(facts: Facts) -> (End, Option<Rejection>) {
             }
         },
     }
+}
+
+/// Why this end leaves the outcome unknown, if it does. `is_stuck` is for a client that is told so.
+pub(crate) fn why_end_is_unknown(facts: Facts, end: End, is_stuck: bool) -> Option<&'static str> {
+    Some(match (end, facts.meaning.advice, facts.meaning.classified) {
+        (End::KeepSteps, ..) if facts.steps == Some(Standing::InDoubt { can_finish: false }) => NO_REMEDY,
+        (End::KeepSteps, ..) if is_stuck => CANNOT_PASS,
+        (End::Unknown, Advice::Crashed, _) => "its handler has ended in a 500 that it did not choose",
+        (End::Unknown, _, Some(Outcome::Unknown)) => "the `classify` hook says so",
+        (End::Unknown, Advice::Unsure, None) => "its handler has answered 502 or 504",
+        (End::Unknown, ..) => "its handler has failed after `effect_started()`",
+        _ => return None,
+    })
 }
 
 fn without_steps(Facts { meaning, effect, has_used_provider_key, inheritance, .. }: Facts) -> End {

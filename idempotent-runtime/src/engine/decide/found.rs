@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::record::{Age, Fingerprint, Free, Open, Progress, Record, Round, Token};
+use super::end::{CANNOT_PASS, NO_REMEDY};
+use crate::record::{Age, Fingerprint, Free, Open, Progress, RETURNED_STATUS, Record, Round, Status, Token};
 use crate::rejection::Rejection;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,6 +34,7 @@ pub(crate) fn action(record: &Record<'_>, life: Option<Duration>, claimant: &Cla
     };
     match record {
         Record::Answered(answered) => if_same(&answered.fingerprint, Action::Replay),
+        Record::Returned(returned) => if_same(&returned.fingerprint, Action::Replay),
         Record::NotStored(answered) => {
             if_same(&answered.fingerprint, Action::Reject(Rejection::ResponseNotStored { status: answered.answer }))
         }
@@ -85,12 +87,45 @@ pub(crate) fn earlier_run(
 ) -> Option<Rejection> {
     let (fingerprint, rejection) = match record {
         Record::Answered(first) => (&first.fingerprint, Rejection::AlreadyAnswered { status: first.answer.status }),
+        Record::Returned(first) => (&first.fingerprint, Rejection::AlreadyAnswered { status: RETURNED_STATUS }),
         Record::NotStored(first) => (&first.fingerprint, Rejection::AlreadyAnswered { status: first.answer }),
         Record::Open(open) if !is_abandoned => (&open.fingerprint, Rejection::InProgress),
         Record::Open(open) if !open.is_blank() => (&open.fingerprint, Rejection::OutcomeUnknown),
         Record::Open(_) | Record::Free(_) | Record::Marker(_) | Record::Lock(_) => return None,
     };
     is_same(fingerprint).then_some(rejection)
+}
+
+/// What to tell a caller who asks what became of its key. False means that nothing is known to have run.
+pub(crate) fn has_answer(record: &Record<'_>, is_abandoned: bool) -> Result<bool, Rejection> {
+    match record {
+        Record::Answered(_) => Ok(true),
+        Record::Returned(_) => Err(Rejection::AlreadyAnswered { status: RETURNED_STATUS }),
+        Record::NotStored(first) => Err(Rejection::ResponseNotStored { status: first.answer }),
+        Record::Open(_) if !is_abandoned => Err(Rejection::InProgress),
+        Record::Open(open) if !open.is_blank() => Err(Rejection::OutcomeUnknown),
+        // A provider may have been called.
+        Record::Free(Free { bound_above: Some(_), .. }) => Err(Rejection::OutcomeUnknown),
+        Record::Open(_) | Record::Free(_) | Record::Marker(_) => Ok(false),
+        Record::Lock(_) => Err(Rejection::RecordUnreadable),
+    }
+}
+
+/// Why no retry is expected to finish an abandoned attempt. `None` if one is.
+pub(crate) fn why_unknown(open: &Open, life: Duration) -> Option<&'static str> {
+    let Some(progress) = &open.progress else {
+        return Some(match open.status {
+            Status::Running => "its server has died, or has lost the store",
+            Status::Ended | Status::Stuck => "its handler has failed after the effect may have started",
+        });
+    };
+    let age = age_of(open, progress, life);
+    match progress.steps.last().and_then(|step| step.doubt()) {
+        _ if progress.has_expired(age) => Some("no retry has finished it within its ttl"),
+        Some(doubt) if !doubt.is_resolvable(age) => Some(NO_REMEDY),
+        _ if !progress.can_finish(age) => Some("the value of a step could not be stored"),
+        _ => (open.status == Status::Stuck).then_some(CANNOT_PASS),
+    }
 }
 
 /// The age of an abandoned attempt whose record has `life` left.

@@ -112,6 +112,11 @@ impl Journal {
         self.has_met_doubt = true;
     }
 
+    /// Whether the try that has begun follows one that is in doubt.
+    pub(crate) fn is_repeating(&self) -> bool {
+        self.earlier_doubt.is_some()
+    }
+
     /// This try is known to have done nothing.
     pub(crate) fn undo_try(&mut self) {
         match (self.earlier_doubt.take(), self.progress.steps.get_mut(self.passed)) {

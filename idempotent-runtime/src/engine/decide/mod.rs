@@ -8,6 +8,6 @@ mod tests;
 
 pub use self::end::Outcome;
 pub(crate) use self::end::{Advice, Effect, Meaning, Tone};
-pub(super) use self::end::{End, Facts, Inheritance, end};
-pub(super) use self::found::{Action, Claimant, action, age_of, earlier_run};
+pub(super) use self::end::{End, Facts, Inheritance, end, why_end_is_unknown};
+pub(super) use self::found::{Action, Claimant, action, age_of, earlier_run, has_answer, why_unknown};
 pub(super) use self::journal::{Journal, Meeting, Standing};

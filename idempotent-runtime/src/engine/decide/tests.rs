@@ -28,6 +28,8 @@ fn running() -> Open {
         ttl: TTL,
         details: Bytes::new(),
         progress: None,
+        labels: Vec::new(),
+        audit: None,
     }
 }
 
@@ -70,6 +72,7 @@ fn no_other_request_gets_the_provider_keys_of_version_1() {
         fingerprint: FINGERPRINT,
         round: Round::Version1,
         bound_above: None,
+        audit: None,
     });
     assert_eq!(action(&free, None, &RETRY), Action::Replace(Round::Version1));
     assert_eq!(action(&free, None, &OTHER_REQUEST), Action::Replace(Round::FIRST));

@@ -25,6 +25,8 @@ pub(crate) struct Request<'a> {
     pub(crate) method: &'a str,
     pub(crate) path: &'a str,
     pub(crate) content: Content<'a>,
+    /// The route's `fingerprint_also = ..`, as JSON.
+    pub(crate) also: Option<Vec<u8>>,
 }
 
 pub(crate) enum Content<'a> {
@@ -48,6 +50,9 @@ impl Request<'_> {
                 body.write_to(&mut hasher, content_type, rules);
             }
             Content::Value(value) => write_meaning(&mut hasher, Kind::Value, json::canonical(value, rules), value),
+        }
+        if let Some(also) = &self.also {
+            write_meaning(hasher.part(Kind::Also, ""), Kind::Value, json::canonical(also, rules), also);
         }
         Fingerprint { rules, digest: hasher.finish() }
     }

@@ -14,7 +14,7 @@ const FORM: &str = "application/x-www-form-urlencoded";
 fn request(query: &str, content_type: &str, body: impl AsRef<[u8]>) -> Fingerprint {
     let body = Body { sent: body.as_ref().to_vec().into(), encoding: Encoding::Identity };
     let content = Content::Sent { query, content_type: content_type.as_bytes(), body };
-    Request { method: "POST", path: "/", content }.fingerprint(&Scope::Global, Rules::Version2)
+    Request { method: "POST", path: "/", content, also: None }.fingerprint(&Scope::Global, Rules::Version2)
 }
 
 fn json(body: &str) -> Fingerprint {
@@ -22,7 +22,8 @@ fn json(body: &str) -> Fingerprint {
 }
 
 fn path(path: &str) -> Fingerprint {
-    Request { method: "POST", path, content: Content::Value(Vec::new()) }.fingerprint(&Scope::Global, Rules::Version2)
+    Request { method: "POST", path, content: Content::Value(Vec::new()), also: None }
+        .fingerprint(&Scope::Global, Rules::Version2)
 }
 
 /// Checks that two generated values have one fingerprint exactly if they mean the same.

@@ -11,7 +11,7 @@ fn sent<'a>(content_type: &'a str, body: &str, encoding: Encoding) -> Content<'a
 #[test]
 fn fingerprints_of_version_1_never_change() {
     let of = |content: Content<'_>| {
-        let request = Request { method: "POST", path: "/pay", content };
+        let request = Request { method: "POST", path: "/pay", content, also: None };
         const_hex::encode(request.fingerprint(&Scope::User("42".into()), Rules::Version1).digest)
     };
     let large = format!(r#"{{"a": "{}"}}"#, "x".repeat(1100));
@@ -44,7 +44,7 @@ fn fingerprints_of_version_1_never_change() {
 #[test]
 fn fingerprints_of_version_2_never_change() {
     let of = |content: Content<'_>| {
-        let request = Request { method: "POST", path: "/pay/a%40b%2f", content };
+        let request = Request { method: "POST", path: "/pay/a%40b%2f", content, also: None };
         const_hex::encode(request.fingerprint(&Scope::User("42".into()), Rules::Version2).digest)
     };
     let large = format!(r#"{{"a": "{}"}}"#, "x".repeat(1100));

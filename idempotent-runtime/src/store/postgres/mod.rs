@@ -3,6 +3,7 @@
 mod checks;
 mod connections;
 mod failure;
+mod fence;
 mod orphans;
 mod pooler;
 mod schema;
@@ -22,6 +23,8 @@ use sqlx::PgPool;
 use sqlx::postgres::PgConnectOptions;
 
 use self::checks::Purpose;
+pub(crate) use self::fence::HandedIn;
+pub use self::fence::SqlTransaction;
 use self::shared::Shared;
 use self::thread::Thread;
 pub(crate) use self::transaction::SharedTransaction;

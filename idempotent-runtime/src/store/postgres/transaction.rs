@@ -4,14 +4,13 @@ use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use sqlx::{AssertSqlSafe, Executor, PgConnection, Postgres, Row};
+use sqlx::{AssertSqlSafe, PgConnection, Postgres};
 use tokio::sync::{Mutex, OwnedMappedMutexGuard, OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, sleep, timeout};
 
 use super::connections::GRACE;
+use super::fence::{self, SqlTransaction};
 use super::orphans::Orphan;
-use super::schema::{Table, quote};
-use super::statements::Statements;
 use super::{PostgresStore, failure};
 use crate::store::commit::{Commit, Committed};
 use crate::store::{DEADLINE, StorageKey, StoreError, Swap, async_trait};
@@ -19,11 +18,6 @@ use crate::store::{DEADLINE, StorageKey, StoreError, Swap, async_trait};
 /// At a stricter level, the fence would conflict with the attempt's own renewals, and so a handler
 /// would fail only when it is slow. After the query, a `SET TRANSACTION` for such a level fails at once.
 const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT";
-/// The fence locks the key's row, so a server that freezes before its COMMIT must not keep it. Nor
-/// may the handler's locks stay while the fence waits for a locked table.
-/// The statement also fails in an aborted transaction, where COMMIT would roll back and say nothing.
-const PREPARE_TO_COMMIT: &str = "SET LOCAL idle_in_transaction_session_timeout = '2s'; SET LOCAL lock_timeout = '2s';
-    SELECT current_setting('role')";
 
 struct Open {
     transaction: sqlx::Transaction<'static, Postgres>,
@@ -125,19 +119,11 @@ impl Commit for SharedTransaction {
                 "its `Transaction` is still held after the handler's end; do not keep it in a task or in the answer";
             return Ok(Committed::Never(cause.into()));
         };
-        let (connections, deadline) = (Arc::clone(&self.store.0.connections), Instant::now() + DEADLINE);
+        let (store, deadline) = (self.store.clone(), Instant::now() + DEADLINE);
         let commit = async move {
-            let role: String = transaction.fetch_one(PREPARE_TO_COMMIT).await?.try_get(0)?;
-            let holds = match (fence, connections.table.get()) {
-                (Some((key, swap)), Some(table)) => write_fence(&mut transaction, &role, table, key, &swap).await?,
-                (Some(_), None) => false,
-                (None, _) => true,
-            };
-            // After the deadline, the client has been told 503.
-            if holds && Instant::now() < deadline {
-                transaction.commit().await.map(|()| Committed::Yes)
-            } else {
-                transaction.rollback().await.map(|()| Committed::NotNow)
+            match fence::write_by(deadline, &mut transaction, &store, fence).await? {
+                Committed::Yes => transaction.commit().await.map(|()| Committed::Yes),
+                refused => transaction.rollback().await.map(|()| refused),
             }
         };
         self.end(began, async { commit.await.or_else(failure::of_commit) }).await
@@ -151,24 +137,18 @@ impl Commit for SharedTransaction {
     }
 }
 
-/// Writes under the store's role, and then gives the handler's back, for its deferred triggers.
-async fn write_fence(
-    connection: &mut PgConnection,
-    handler_role: &str,
-    table: &Table,
-    key: StorageKey,
-    swap: &Swap,
-) -> sqlx::Result<bool> {
-    let set_role = |role| AssertSqlSafe(format!("SET LOCAL ROLE {}", quote(role)));
-    let has_other_role = handler_role != table.role;
-    if has_other_role {
-        connection.execute(set_role(&table.role)).await?;
+/// For a transaction from a pool of your own, or one that you have begun in your own way.
+impl SqlTransaction for sqlx::Transaction<'_, Postgres> {
+    type Error = sqlx::Error;
+
+    async fn execute(&mut self, sql: &str, parameters: &[&[u8]]) -> sqlx::Result<u64> {
+        let query = parameters.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, parameter| query.bind(*parameter));
+        Ok(query.execute(&mut **self).await?.rows_affected())
     }
-    let holds = Statements { connection, tag: "", table: &table.name }.swap(key, swap).await?;
-    if has_other_role {
-        connection.execute(set_role(handler_role)).await?;
+
+    async fn commit(self) -> sqlx::Result<()> {
+        sqlx::Transaction::commit(self).await
     }
-    Ok(holds)
 }
 
 /// sqlx cannot close a transaction's connection. Its drop spawns a task that waits for the server,

@@ -26,7 +26,8 @@ pub(super) async fn scan(
         let step = async {
             let scan = redis::cmd("SCAN").arg(cursor).arg("MATCH").arg(&pattern).arg("COUNT").arg(STEP).take();
             let (next, names): (u64, Vec<Vec<u8>>) = connection.ask(&scan).await.map_err(StoreError::refused)?;
-            progress(names.len() as u64);
+            // Another application's prefix may start with ours.
+            progress(names.iter().filter(|name| settings.key_named(name).is_some()).count() as u64);
             Ok((next, matching(connection, settings, names, prefix).await?))
         };
         let (next, names) = until(Instant::now() + DEADLINE, step).await?;

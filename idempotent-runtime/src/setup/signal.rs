@@ -1,4 +1,4 @@
-//! The signals on which actix-web stops. It no longer listens once it has a `shutdown_signal`.
+//! The signals on which a server stops.
 
 pub(super) async fn stop_requested() {
     // A signal that cannot be listened for keeps its default action.

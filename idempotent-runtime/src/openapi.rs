@@ -20,7 +20,7 @@ use utoipa::openapi::{Content, HeaderBuilder, ObjectBuilder, RefOr, Required, Re
 use utoipa::{IntoParams, IntoResponses, PartialSchema};
 
 use crate::http::client_key::MAX_LENGTH;
-use crate::http::problem::{PROBLEM_JSON, Problem};
+use crate::http::problem::{PROBLEM_JSON, Problem, status_and_title};
 use crate::rejection::Rejection;
 
 /// The optional `Idempotency-Key` header, for `params(..)`.
@@ -79,7 +79,7 @@ impl IntoResponses for Refusals {
         ];
         by_status
             .into_iter()
-            .map(|rejections| (rejections[0].status().as_u16().to_string(), response(rejections).into()))
+            .map(|rejections| (status_and_title(&rejections[0]).0.to_string(), response(rejections).into()))
             .collect()
     }
 }

@@ -1,0 +1,231 @@
+//! Plain functions.
+
+use std::collections::HashMap;
+use std::io::ErrorKind::{self, ConnectionRefused, TimedOut};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use futures_util::future::join_all;
+use idempotent_runtime::OnceError::{Failed, Rejected};
+use idempotent_runtime::store::{Bytes, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait};
+use idempotent_runtime::{Idempotency, KeyState, MemoryStore, Once, OnceError, Rejection, Resolution, Uuid, testing};
+
+use crate::support::{Log, World, sleep};
+
+on_stores!([redis, postgres, sealed]: simultaneous_calls_on_many_threads_pay_once, a_routes_lock_keeps_a_call_out);
+
+const LEASE: Duration = Duration::from_secs(30);
+
+/// It pays for every call, so that a repeated one shows.
+#[derive(Clone, Default)]
+struct Bank(Arc<Mutex<Vec<Uuid>>>);
+
+impl Bank {
+    async fn pay(&self, key: Uuid) -> Result<usize, ErrorKind> {
+        self.0.lock().unwrap().push(key);
+        sleep(20).await;
+        Ok(self.payouts())
+    }
+
+    async fn find(&self, key: Uuid) -> Result<Option<usize>, ErrorKind> {
+        Ok(self.0.lock().unwrap().iter().position(|paid| *paid == key).map(|index| index + 1))
+    }
+
+    fn payouts(&self) -> usize {
+        self.0.lock().unwrap().len()
+    }
+
+    async fn pay_out(&self, once: Once) -> Result<usize, OnceError<ErrorKind>> {
+        once.run(|key| self.pay(key)).recover(|key| self.find(key)).await
+    }
+}
+
+/// Each operation takes a moment before it lands, and another after.
+struct Slow(MemoryStore);
+
+async fn slowly<T>(operation: impl Future<Output = T>) -> T {
+    sleep(2).await;
+    let result = operation.await;
+    sleep(2).await;
+    result
+}
+
+#[async_trait]
+impl Store for Slow {
+    async fn insert(&self, key: StorageKey, value: Bytes, life: Duration) -> Result<Inserted, StoreError> {
+        slowly(self.0.insert(key, value, life)).await
+    }
+
+    async fn read(&self, key: StorageKey) -> Result<Option<Entry>, StoreError> {
+        slowly(self.0.read(key)).await
+    }
+
+    async fn swap(&self, key: StorageKey, swap: Swap) -> Result<bool, StoreError> {
+        slowly(self.0.swap(key, swap)).await
+    }
+
+    async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
+        self.0.scan(prefix, progress).await
+    }
+}
+
+fn set_up() -> (Idempotency, Bank) {
+    (Idempotency::builder(MemoryStore::new()).build(), Bank::default())
+}
+
+async fn simultaneous_calls_on_many_threads_pay_once(world: World) {
+    let (idempotency, bank) = (world.operator().await, Bank::default());
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
+    let call = |index: usize| {
+        let (once, bank) = (idempotency.once("payouts", index % 10).wait(LEASE), bank.clone());
+        runtime.spawn(async move { bank.pay_out(once).await.unwrap() })
+    };
+    let receipts: Vec<usize> = join_all((0..100).map(call)).await.into_iter().map(Result::unwrap).collect();
+    assert_eq!((bank.payouts(), receipts[..10].repeat(10)), (10, receipts));
+    runtime.shutdown_background();
+}
+
+async fn a_routes_lock_keeps_a_call_out(world: World) {
+    let (idempotency, bank) = (world.operator().await, Bank::default());
+    let holder = world.post("/lock/7").doing("hold a").spawn();
+    world.until_runs(1).await;
+    let once = || idempotency.once("payouts", 1).lock("order").lock(7);
+    assert_eq!(bank.pay_out(once()).await, Err(Rejected(Rejection::ResourceBusy)));
+    let (waited, ()) = tokio::join!(bank.pay_out(once().wait(LEASE)), sleep(200).map(|()| world.release("a")));
+    assert_eq!((waited, holder.await.unwrap().unwrap().status), (Ok(1), 201));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_key_belongs_to_its_namespace_scope_and_input() {
+    let (idempotency, bank) = set_up();
+    let input = |cents| (0..20).map(|index| (index, cents)).collect::<HashMap<u8, u64>>();
+    let once = |namespace, cents| idempotency.once(namespace, "k").input(&input(cents));
+    assert_eq!([bank.pay_out(once("payouts", 5)).await, bank.pay_out(once("payouts", 5)).await], [Ok(1), Ok(1)]);
+    assert_eq!(bank.pay_out(once("payouts", 6)).await, Err(Rejected(Rejection::KeyReused)));
+    assert_eq!(bank.pay_out(once("refunds", 5)).await, Ok(2));
+    assert_eq!(bank.pay_out(once("payouts", 5).scope("a").scope("b")).await, Ok(3));
+    assert_eq!(bank.pay_out(once("payouts", 5).scope("ab")).await, Ok(4));
+
+    let mistakes = [
+        (idempotency.once("payouts", ""), "key_invalid"),
+        (once("payouts", 5).scope(""), "caller_unknown"),
+        (idempotency.once("payouts", "k").input(&HashMap::from([((), ())])), "misconfigured"),
+        (idempotency.once("payouts", "new").ttl(Duration::MAX), "misconfigured"),
+    ];
+    for (once, code) in mistakes {
+        let error = bank.pay_out(once).await.unwrap_err();
+        assert!(
+            !error.should_redeliver() && matches!(error, Rejected(rejection) if rejection.code() == code),
+            "{code}"
+        );
+    }
+    tokio::time::advance(Duration::from_secs(25 * 3600)).await;
+    assert_eq!(bank.pay_out(once("payouts", 6)).await, Ok(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_says_whether_to_redeliver() {
+    let (idempotency, bank) = set_up();
+    let once = |key| idempotency.once("payouts", key);
+    let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
+
+    let error = once("asked").run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
+    assert!(error.should_redeliver() && error == Failed(TimedOut));
+    assert_eq!(bank.pay_out(once("asked")).await, Ok(1));
+
+    let refused = once("refused").run(async |_| Err::<usize, _>(ConnectionRefused));
+    refused.failed_if(|error| *error == ConnectionRefused).await.unwrap_err();
+    assert_eq!(once("refused").run(|key| bank.pay(key)).await, Ok(2));
+
+    once("repeated").run(async |_| Err::<usize, _>(TimedOut)).repeatable(10 * LEASE).await.unwrap_err();
+    assert_eq!(once("repeated").run(|key| bank.pay(key)).repeatable(10 * LEASE).await, Ok(3));
+
+    once("no remedy").run(pay_and_time_out).await.unwrap_err();
+    let error = once("no remedy").run(|key| bank.pay(key)).await.unwrap_err();
+    assert!(!error.should_redeliver() && error == Rejected(Rejection::OutcomeUnknown));
+    let unknown = idempotency.unknown_outcomes().await.unwrap();
+    idempotency.resolve(&unknown[0], Resolution::Returned { json: "4".into() }).await.unwrap();
+    assert_eq!((once("no remedy").run(|key| bank.pay(key)).await, bank.payouts()), (Ok(4), 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_cancelled_at_any_point_leaves_nothing_running() {
+    for polls in 0.. {
+        let (idempotency, bank) = (Idempotency::builder(Slow(MemoryStore::new())).build(), Bank::default());
+        let once = || idempotency.once("payouts", 1).lock("order");
+        let mut call = Box::pin(bank.pay_out(once()));
+        let mut has_ended = false;
+        for _ in 0..polls {
+            has_ended = has_ended || (&mut call).now_or_never().is_some();
+            sleep(1).await;
+        }
+        drop(call);
+        sleep(100).await;
+        assert!(idempotency.running_attempts().await.unwrap().is_empty(), "after {polls} polls");
+        assert_eq!(bank.pay_out(idempotency.once("others", 1).lock("order")).await.map(drop), Ok(()));
+
+        tokio::time::advance(2 * LEASE).await;
+        assert!(bank.pay_out(once()).await.is_ok() && bank.payouts() == 2, "after {polls} polls");
+        if has_ended {
+            return assert!(polls > 20);
+        }
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_panic_and_a_timeout_are_recorded_before_the_caller_hears() {
+    let (log, (idempotency, bank)) = (Log::capture(), set_up());
+    let pay_and_panic = async |key| -> Result<usize, ErrorKind> { panic!("after payout {:?}", bank.pay(key).await) };
+    let panic = std::panic::AssertUnwindSafe(idempotency.once("payouts", 1).run(pay_and_panic).into_future());
+    assert_eq!(panic.catch_unwind().await.unwrap_err().downcast_ref::<String>().unwrap(), "after payout Ok(1)");
+    assert!(matches!(idempotency.unknown_outcomes().await.unwrap()[0].state(), KeyState::Unknown(_)));
+    assert_eq!(log.lines_with(&["ERROR", r#"route="payouts""#, "neither looked up nor repeated"]), 1, "{log}");
+
+    let error = bank.pay_out(idempotency.once("payouts", 2).timeout(Duration::from_millis(5))).await.unwrap_err();
+    assert!(error.should_redeliver() && error == Rejected(Rejection::TimedOut));
+    assert_eq!((bank.pay_out(idempotency.once("payouts", 2)).await, bank.payouts()), (Ok(2), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn starting_over_gives_new_provider_keys_and_a_swallowed_error_is_no_result() {
+    let (idempotency, bank) = set_up();
+    let declined = idempotency.once("orders", 1).input("card a").steps(async |mut steps| {
+        steps.run("run", |key| bank.pay(key)).await?;
+        steps.start_over();
+        Err::<usize, _>(ErrorKind::PermissionDenied)
+    });
+    assert_eq!(declined.await, Err(Failed(ErrorKind::PermissionDenied)));
+    assert_eq!(bank.pay_out(idempotency.once("orders", 1).input("card a")).await, Ok(2));
+    let keys = bank.0.lock().unwrap().clone();
+    assert_ne!(keys[0], keys[1]);
+
+    let swallowing = idempotency.once("orders", 2).steps(async |mut steps| {
+        let _ = steps.run("run", async |_| Err::<(), _>(TimedOut)).repeatable(10 * LEASE).await;
+        Ok::<_, ErrorKind>(())
+    });
+    assert_eq!(swallowing.await, Err(Rejected(Rejection::Unavailable)));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_result_that_cannot_be_given_again_never_runs_again() {
+    let (idempotency, bank) = set_up();
+    assert_eq!(bank.pay_out(idempotency.once("payouts", 1).max_result(0)).await, Ok(1));
+    let error = bank.pay_out(idempotency.once("payouts", 1)).await.unwrap_err();
+    assert!(matches!(error, Rejected(Rejection::ResponseNotStored { .. })));
+
+    assert_eq!(bank.pay_out(idempotency.once("payouts", 2)).await, Ok(2));
+    let as_text =
+        idempotency.once("payouts", 2).run(async |key| bank.pay(key).await.map(|receipt| receipt.to_string()));
+    assert_eq!((as_text.await, bank.payouts()), (Err(Rejected(Rejection::RecordUnreadable)), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_crash_test_works_for_a_plain_function() {
+    testing::crash_at_each_step(async |crash| {
+        let (idempotency, bank) = set_up();
+        let receipt = crash.and_retry(async || bank.pay_out(idempotency.once("payouts", 1)).await).await;
+        assert_eq!((receipt, bank.payouts()), (Ok(1), 1), "{crash}");
+    })
+    .await;
+}
