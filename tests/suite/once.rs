@@ -220,6 +220,17 @@ async fn a_result_that_cannot_be_given_again_never_runs_again() {
     assert_eq!((as_text.await, bank.payouts()), (Err(Rejected(Rejection::RecordUnreadable)), 2));
 }
 
+#[test]
+fn a_large_future_does_not_make_the_call_large() {
+    let (idempotency, _) = set_up();
+    let call = idempotency.once("payouts", 1).steps(async |_| {
+        let buffer = [0_u8; 1 << 16];
+        sleep(1).await;
+        Ok::<_, ()>(buffer.len())
+    });
+    assert!(size_of_val(&call) < 1 << 14, "{} bytes", size_of_val(&call));
+}
+
 #[tokio::test(start_paused = true)]
 async fn the_crash_test_works_for_a_plain_function() {
     testing::crash_at_each_step(async |crash| {

@@ -97,7 +97,9 @@ async fn steps_are_counted_when_left_in_doubt_repeated_and_recovered() {
     let snapshot = recorder.snapshotter().snapshot().into_vec();
     let steps = snapshot.iter().filter(|(key, ..)| key.key().name() == "idempotent_steps_total");
     let mut counts: Vec<String> = steps
-        .map(|(key, .., count)| format!("{:?} {count:?}", key.key().labels().map(|label| label.value()).collect::<Vec<_>>()))
+        .map(|(key, .., count)| {
+            format!("{:?} {count:?}", key.key().labels().map(|label| label.value()).collect::<Vec<_>>())
+        })
         .collect();
     counts.sort();
     let expected = [("in_doubt", 3), ("recovered", 1), ("repeated", 2)];

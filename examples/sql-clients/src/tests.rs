@@ -1,9 +1,8 @@
 //! Each recipe goes through the same stories, on real PostgreSQL and with encryption.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
+use actix_web::rt::System;
 use actix_web::web::{Data, Path, post};
 use actix_web::{App, HttpResponse, test};
 use diesel_async::AsyncPgConnection;
@@ -88,12 +87,11 @@ fn is_send<T: Send>(future: T) -> T {
     future
 }
 
-/// A wrapper that keeps transactions. Once it is cut, its server renews no lease.
-#[derive(Clone)]
-struct Link(PostgresStore, Arc<AtomicBool>);
+/// A wrapper that keeps transactions.
+struct Wrapper(PostgresStore);
 
 #[async_trait]
-impl Store for Link {
+impl Store for Wrapper {
     async fn insert(&self, key: StorageKey, value: Bytes, life: Duration) -> Result<Inserted, StoreError> {
         self.0.insert(key, value, life).await
     }
@@ -103,7 +101,7 @@ impl Store for Link {
     }
 
     async fn swap(&self, key: StorageKey, swap: Swap) -> Result<bool, StoreError> {
-        if self.1.load(Relaxed) { Err(StoreError::refused("cut")) } else { self.0.swap(key, swap).await }
+        self.0.swap(key, swap).await
     }
 
     async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
@@ -113,6 +111,10 @@ impl Store for Link {
     fn postgres(&self) -> Option<&PostgresStore> {
         self.0.postgres()
     }
+}
+
+async fn server(url: &str) -> Idempotency {
+    Idempotency::builder(Wrapper(PostgresStore::connect(url).await.unwrap())).encrypt([[7; 32]]).lease(LEASE).build()
 }
 
 struct Shop<C> {
@@ -127,12 +129,6 @@ impl<C: Client> Shop<C> {
         Self { client: Data::new(C::at(&postgres.url())), postgres }
     }
 
-    /// Also gives the switch that cuts its link.
-    async fn server(&self) -> (Idempotency, Arc<AtomicBool>) {
-        let link = Link(PostgresStore::connect(self.postgres.url()).await.unwrap(), Arc::default());
-        (Idempotency::builder(link.clone()).encrypt([[7; 32]]).lease(LEASE).build(), link.1)
-    }
-
     fn payments(&self) -> String {
         self.postgres.run("SELECT coalesce(string_agg(receipt, ' ' ORDER BY receipt), '') FROM payments")
     }
@@ -140,7 +136,7 @@ impl<C: Client> Shop<C> {
 
 async fn a_step_commits_once_with_its_record<C: Client>() {
     let shop = Shop::<C>::open();
-    let (idempotency, client) = (shop.server().await.0, &shop.client);
+    let (idempotency, client) = (server(&shop.postgres.url()).await, &shop.client);
     for (receipt, end) in [("first", Err(())), ("second", Ok(())), ("third", Ok(()))] {
         let call =
             idempotency.once("orders", 1).steps(async |mut steps| client.book(&mut steps, receipt).await.and(end));
@@ -151,14 +147,16 @@ async fn a_step_commits_once_with_its_record<C: Client>() {
 
 async fn a_stale_owner_commits_nothing<C: Client>() {
     let shop = Shop::<C>::open();
-    let ((stale, is_cut), (next, _), client) = (shop.server().await, shop.server().await, &shop.client);
-    let call = stale.once("orders", 1).steps(async |mut steps| {
+    let (url, client) = (shop.postgres.url(), &shop.client);
+    let on_another_server = async || {
+        let (client, retry) = (C::at(&url), server(&url).await.once("orders", 1).wait(60 * LEASE));
+        retry.steps(async |mut steps| client.book(&mut steps, "next").await).await.unwrap();
+    };
+    let call = server(&url).await.once("orders", 1).steps(async |mut steps| {
         let work = || async {
             let transaction = client.having_run(&["INSERT INTO payments VALUES ('stale')"]).await;
-            is_cut.store(true, Relaxed);
-            let retry = next.once("orders", 1).wait(60 * LEASE);
-            retry.steps(async |mut steps| client.book(&mut steps, "next").await).await.unwrap();
-            is_cut.store(false, Relaxed);
+            // This thread is frozen meanwhile, so only the fence can tell it that it has lost the key.
+            std::thread::scope(|scope| _ = scope.spawn(|| System::new().block_on(on_another_server())));
             Ok::<_, ()>((transaction, ()))
         };
         steps.transaction_with("book", work).await
@@ -178,7 +176,7 @@ async fn a_transaction_that_cannot_take_the_fence_commits_nothing<C: Client>() {
     const INSERT: &str = "INSERT INTO payments VALUES ('wrong')";
     let (shop, bare, with_table) = (Shop::<C>::open(), Shop::<C>::open(), Shop::<C>::open());
     with_table.postgres.run(PostgresStore::SCHEMA);
-    let idempotency = shop.server().await.0;
+    let idempotency = server(&shop.postgres.url()).await;
     let cases: [(&Shop<C>, &[&str], Rejection); 6] = [
         (&bare, &[INSERT], Rejection::CommitFailed),
         (&with_table, &[INSERT], Rejection::CommitFailed),
@@ -214,7 +212,7 @@ async fn an_answer_commits_with_its_record<C: Client>() {
         HttpResponse::new(status.try_into().unwrap())
     }
     let shop = Shop::<C>::open();
-    let app = App::new().app_data(shop.server().await.0).app_data(shop.client.clone());
+    let app = App::new().app_data(server(&shop.postgres.url()).await).app_data(shop.client.clone());
     let app = test::init_service(app.route("/{status}/{transactions}", post().to(pay::<C>))).await;
     for (path, status) in [("/201/1", 201), ("/201/1", 201), ("/402/1", 402), ("/500/1", 500), ("/200/2", 500)] {
         let request = test::TestRequest::post().uri(path).insert_header(("idempotency-key", path));

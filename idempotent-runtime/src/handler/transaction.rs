@@ -118,7 +118,7 @@ impl Steps {
             drop(connection);
             end(run, name, result, &transaction).await
         };
-        unless_stopped(step).await
+        unless_stopped(step.await).await
     }
 
     /// The same step, in a transaction of your own client.
@@ -161,16 +161,16 @@ impl Steps {
                 Err(error) => Ok(Err(error)),
             }
         };
-        unless_stopped(step).await
+        unless_stopped(step.await).await
     }
 }
 
 /// The engine drops a handler that is stopped, which gets no error that it could swallow.
-async fn unless_stopped<T>(step: impl Future<Output = Result<T, Stopped>>) -> T {
-    if let Ok(result) = step.await {
-        return result;
+async fn unless_stopped<T>(ended: Result<T, Stopped>) -> T {
+    match ended {
+        Ok(result) => result,
+        Err(Stopped) => std::future::pending().await,
     }
-    std::future::pending().await
 }
 
 /// Gives the step's recorded value, or the store to commit it to.

@@ -202,7 +202,8 @@ impl Once {
 
         let run = Run::new(Arc::clone(engine));
         let (steps, frontend) = (Steps::new(Arc::clone(&run))?, Plain::new(namespace, self.max_result));
-        let handler = async move { frontend::Ending::Returned(work(steps).await) };
+        // Boxed, because each of the engine's layers would otherwise keep room for it.
+        let handler = Box::pin(async move { frontend::Ending::Returned(work(steps).await) });
         Ok(engine::attempt(&run, engine.load.permit(), &needs, &frontend, handler).await)
     }
 }

@@ -36,10 +36,17 @@ pub struct Network {
 }
 
 impl Network {
-    /// One seed in five is calm, and one in three has encryption.
+    /// One seed in five is calm, and one in three has encryption, unless a sabotage must read its records.
     pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
         let (store, random) = (MemoryStore::new(), Mutex::new(Rng::with_seed(seed)));
-        Arc::new(Self { start: Instant::now(), is_calm: seed.is_multiple_of(5), is_sealed: seed % 3 == 1, store, random, sabotage })
+        Arc::new(Self {
+            start: Instant::now(),
+            is_calm: seed.is_multiple_of(5),
+            is_sealed: seed % 3 == 1 && sabotage.is_none(),
+            store,
+            random,
+            sabotage,
+        })
     }
 
     /// Whether something that is no fault of ours happens now, such as a decline.
@@ -136,7 +143,6 @@ fn is_abandoned(entry: &Entry) -> bool {
 }
 
 async fn sabotaged(
-    pub is_sealed: bool,
     store: MemoryStore,
     key: StorageKey,
     mut swap: Swap,

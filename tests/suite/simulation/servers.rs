@@ -33,7 +33,7 @@ impl Server {
     pub async fn boot(network: &Arc<Network>, deploy: impl FnOnce(&mut ServiceConfig)) -> Rc<Self> {
         let process = Process::new(Arc::clone(network));
         let builder = Idempotency::builder(process.clone());
- let idempotency = if network.is_sealed { builder.encrypt([[1; 32]]) } else { builder }.build();
+        let idempotency = if network.is_sealed { builder.encrypt([[1; 32]]) } else { builder }.build();
         let app = App::new().app_data(idempotency.clone()).app_data(Data::new(process.clone())).configure(deploy);
         let service = init_service(app).await;
         Rc::new(Self {
