@@ -1,6 +1,8 @@
 //! `lock` and `wait`.
 
-use crate::support::{Call, World, sleep};
+use std::time::{Duration, Instant};
+
+use crate::support::{Call, World, client, sleep};
 
 on_stores!([memory, redis, postgres, axum, sealed]:
     a_lock_refuses_others_and_leaves_their_keys_usable,
@@ -70,8 +72,12 @@ async fn a_wait_ends_in_the_refusal(world: World) {
     let call = world.post("/impatient").key("k").doing("hold a");
     call.clone().spawn();
     world.until_runs(1).await;
-    for answer in Call::send_all(vec![call; 5]).await {
-        answer.is("409 in_progress");
+    // On one open connection, a refusal that does not wait takes a millisecond.
+    let call = call.through(&client());
+    for _ in 0..5 {
+        let started = Instant::now();
+        call.send().await.is("409 in_progress");
+        assert!(started.elapsed() >= Duration::from_millis(200), "it has not waited");
     }
     assert_eq!(world.runs(), 1);
 }

@@ -135,9 +135,11 @@ impl Once {
         self
     }
 
-    /// The most bytes of JSON that are stored of the result, and of the steps' values together. The default is 1 MiB.
+    /// The most bytes of JSON that are stored of the result, and of the steps' values together. The default is
+    /// 1 MiB, and more than 500 MiB counts as that.
     pub fn max_result(self, bytes: usize) -> Self {
-        Self { max_result: bytes, ..self }
+        // A record must fit one Redis string.
+        Self { max_result: bytes.min(500 << 20), ..self }
     }
 
     /// A payment of one step, named `"run"`, with the rules of [`Steps::run`]. Its value is the call's result.
