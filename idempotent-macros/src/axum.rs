@@ -19,7 +19,7 @@ pub fn adapter(pieces: &Pieces<'_>) -> Adapter {
         output: quote!(#module::Served<impl ::core::future::Future<Output = #module::Response>>),
         body: quote! {
             #call.serve(#policy, |#gate_pattern, #names| async move {
-                use #module::{AnyOutput as _, KnownOutput as _};
+                use #module::{AnyOutput as _, ResultOutput as _};
                 let #output = #nested(#(#gate,)* #(#arguments),*).await;
                 #respond
             })

@@ -154,6 +154,6 @@ pub mod __private {
 
     #[cfg(feature = "axum")]
     pub mod axum {
-        pub use crate::axum::call::{AnyOutput, Call, Gate, KnownOutput, Response, Served, respond};
+        pub use crate::axum::call::{AnyOutput, Call, Gate, Response, ResultOutput, Served, respond};
     }
 }

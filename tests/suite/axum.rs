@@ -213,6 +213,7 @@ async fn an_answer_that_cannot_be_built_leaves_the_outcome_unknown() {
     async fn hidden(Path(kind): Path<String>) -> Response {
         match kind.as_str() {
             "map" => Json(HashMap::from([((1, 2), 3)])).into_response(),
+            "time" => Json(std::time::UNIX_EPOCH - std::time::Duration::from_secs(5)).into_response(),
             "form" => Form(1).into_response(),
             "field" => Form([("a", [1, 2])]).into_response(),
             "header" => [("a", "\n")].into_response(),
@@ -230,13 +231,27 @@ async fn an_answer_that_cannot_be_built_leaves_the_outcome_unknown() {
         }
     }
     #[idempotent]
-    async fn json() -> Json<Unwritable> {
-        Json(Unwritable)
+    async fn json() -> impl IntoResponse {
+        ([("content-type", "application/vnd.api+json")], Json(Unwritable))
+    }
+    #[idempotent]
+    async fn wrapped() -> Result<Response, StatusCode> {
+        Ok((StatusCode::INTERNAL_SERVER_ERROR, "the database is down").into_response())
+    }
+    #[idempotent]
+    async fn opaque() -> impl IntoResponse {
+        Err::<Json<u8>, _>((StatusCode::INTERNAL_SERVER_ERROR, "the database is down"))
+    }
+    #[idempotent]
+    async fn problem() -> impl IntoResponse {
+        (StatusCode::INTERNAL_SERVER_ERROR, Json(["the database is down"]))
     }
     let routes = Router::new().route("/{kind}", route(hidden)).route("/typed/{kind}", route(typed));
+    let routes =
+        routes.route("/wrapped", route(wrapped)).route("/opaque", route(opaque)).route("/problem", route(problem));
     let port = serve(routes.route("/json", route(json))).await.0;
-    let unchosen = ["/map", "/form", "/field", "/header", "/name", "/redirect", "/typed/ok", "/json"];
-    for path in unchosen.into_iter().chain(["/chosen", "/typed/error"]) {
+    let unchosen = ["/map", "/form", "/field", "/header", "/name", "/redirect", "/time", "/typed/ok", "/json"];
+    for path in unchosen.into_iter().chain(["/chosen", "/typed/error", "/wrapped", "/opaque", "/problem"]) {
         let first = post(port, path).key(path).send().await.is("500");
         let expected = if unchosen.contains(&path) { "409 outcome_unknown" } else { "500" };
         assert_eq!(post(port, path).key(path).send().await.summary(), expected, "{path}: {}", first.text());

@@ -32,6 +32,7 @@ async fn an_operator_finds_what_a_killed_server_has_left(mut world: World) {
     let facts =
         ["server has died", "caller", "one", "order 71", "POST /noted", "364 days", &provider_key, r"e\u{1b}[2J\n"];
     cli.says("unknown", 1, &facts);
+    assert_eq!(cli.says("unknown", 1, &[]).matches("MAY BE MISSING").count(), 1, "only of the killed server");
     cli.says("unfinished", 0, &["Unknown: 2", "Waiting for a retry: 0"]);
     let listed = cli.json("unknown", 1);
     assert_eq!((&listed[0]["note"], &listed[1]["path"]), (&"order 71".into(), &"/event".into()));
@@ -137,6 +138,8 @@ async fn one_step_is_resolved_and_the_payment_goes_on(world: World) {
         cli.says(&resolve(wrong), 1, &["no such step is in doubt"]);
     }
     cli.says(&resolve("--step|charge|--value|ch_1"), 1, &["not JSON"]);
+    cli.says(&resolve("--did-not-happen"), 1, &["name it with --step"]);
+    cli.says(&resolve("--resume"), 1, &["say what has happened"]);
     cli.says(&resolve("--status|200"), 1, &["belongs to `once`"]);
 
     cli.says(&resolve("--step|charge|--did-not-happen"), 0, &["unfinished"]);

@@ -49,7 +49,7 @@ async fn leave_records(world: &World) -> Vec<Vec<u8>> {
     });
     payout.await.unwrap_err();
     Cli::of(world).says(
-        "resolve|--global|--namespace|payouts|--derived|1|--did-not-happen|--reason|a-reason|--yes",
+        "resolve|--global|--namespace|payouts|--derived|1|--step|send|--did-not-happen|--reason|a-reason|--yes",
         0,
         &[],
     );
@@ -128,17 +128,23 @@ async fn a_missing_secret_hides_no_unknown_outcome(world: World) {
     world.post("/pay").key("k").doing("panic").send().await.is("500");
     let mut cli = Cli::of(&world);
     let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, format!("{}\r\n{}\r\n", "0".repeat(64), std::mem::take(&mut cli.secrets))).unwrap();
+    std::fs::write(&file, format!("{}\r\n{}\r\n", hex::encode("c".repeat(32)), std::mem::take(&mut cli.secrets)))
+        .unwrap();
 
-    cli.says("unknown", 1, &["Unreadable: 1", "its secret is not among"]);
+    cli.says("unknown", 1, &["Unreadable attempts: 1", "its secret is not among"]);
     cli.says("resolve|--user|one|--key|k|--did-not-happen|--reason|r|--yes", 1, &["its secret is not among"]);
     cli.says(&format!("--secrets-file|{}|unknown", file.path().display()), 1, &["Unknown: 1", "POST /pay"]);
+    let resolve =
+        format!("--secrets-file|{}|resolve|--user|one|--key|k|--status|204|--reason|r|--yes", file.path().display());
+    cli.says(&resolve, 1, &["--reseal"]);
     cli.secrets = "s3cret".into();
     assert!(!cli.says("unknown", 3, &["secret 1 is not 64"]).contains("s3cret"));
 
     world.secrets = "b";
     let listed = world.operator().await.unknown_outcomes().await.unwrap();
     assert!(matches!(listed[0].state(), KeyState::Unreadable(_)));
+    cli.says(&(resolve + "|--reseal"), 0, &["answered 204"]);
+    world.redeployed("actix", "c").post("/pay").key("k").send().await.is("204 replayed");
 }
 
 #[test]

@@ -220,6 +220,69 @@ async fn a_result_that_cannot_be_given_again_never_runs_again() {
     assert_eq!((as_text.await, bank.payouts()), (Err(Rejected(Rejection::RecordUnreadable)), 2));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_resumed_payment_asks_about_its_step_in_doubt_and_relies_on_no_providers_memory() {
+    let (idempotency, bank) = set_up();
+    let (once, memory) = (|key| idempotency.once("payouts", key).ttl(LEASE), 1000 * LEASE);
+    let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
+    once("asked").run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
+    once("repeated").run(pay_and_time_out).repeatable(memory).await.unwrap_err();
+    tokio::time::advance(2 * LEASE).await;
+    assert_eq!(bank.pay_out(once("asked")).await, Err(Rejected(Rejection::OutcomeUnknown)));
+
+    let mut resumed = Vec::new();
+    for key in idempotency.unknown_outcomes().await.unwrap() {
+        let KeyState::Unknown(attempt) = key.state() else { panic!("{key:?}") };
+        resumed.extend(idempotency.resolve(&key, Resolution::Resume).await.map(|()| attempt.client_key.clone()));
+    }
+    assert_eq!((resumed, bank.pay_out(once("asked")).await, bank.payouts()), (vec!["asked".into()], Ok(1), 2));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_retry_that_turns_back_before_the_step_in_doubt_is_listed_as_unknown() {
+    let (idempotency, bank) = set_up();
+    let once = || idempotency.once("payouts", 1);
+    let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
+    once().run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
+    once().steps(async |_| Err::<usize, _>("the database is down")).await.unwrap_err();
+    assert!(idempotency.unknown_outcomes().await.unwrap().is_empty());
+
+    assert_eq!(once().steps(async |_| Ok::<_, ()>(0)).await, Err(Rejected(Rejection::Unavailable)));
+    assert_eq!(idempotency.unknown_outcomes().await.unwrap().len(), 1);
+    assert_eq!((bank.pay_out(once()).await, bank.payouts()), (Ok(1), 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_left_unpolled_never_shares_its_lock() {
+    let mut ends = Vec::new();
+    for polls in 1..20 {
+        let (idempotency, bank) = (Idempotency::builder(Slow(MemoryStore::new())).build(), Bank::default());
+        let mut parked = Box::pin(bank.pay_out(idempotency.once("payouts", 1).lock("order")));
+        for _ in 0..polls {
+            assert!((&mut parked).now_or_never().is_none());
+            sleep(1).await;
+        }
+        tokio::time::sleep(3 * LEASE).await;
+        let other = idempotency.once("payouts", 2).lock("order").run(async |key| {
+            let before = bank.payouts();
+            let _ = tokio::time::timeout(LEASE, &mut parked).await;
+            assert_eq!(bank.payouts(), before, "after {polls} polls, both have run");
+            bank.pay(key).await
+        });
+        ends.push(other.await.is_ok());
+    }
+    // At first the parked call has no lock yet, or one that lapses. Once it runs, it keeps it.
+    assert!(ends.is_sorted_by(|earlier, later| earlier >= later) && ends[0] && !ends[18], "{ends:?}");
+}
+
+#[tokio::test]
+async fn an_error_converts_to_a_boxed_one() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+    let paid =
+        set_up().0.once("payouts", 1).run(async |_| Ok::<_, Box<dyn std::error::Error + Send + Sync>>(7)).await?;
+    assert_eq!(paid, 7);
+    Ok(())
+}
+
 #[test]
 fn a_large_future_does_not_make_the_call_large() {
     let (idempotency, _) = set_up();

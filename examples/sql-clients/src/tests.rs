@@ -18,6 +18,7 @@ use test_servers::Postgres;
 use super::*;
 
 const LEASE: Duration = Duration::from_millis(500);
+const POOL: usize = 3;
 
 trait Client: Sized + 'static {
     type Transaction: SqlTransaction + 'static;
@@ -39,7 +40,7 @@ impl Client for sqlx::PgPool {
     type Transaction = with_sqlx_0_8::Transaction;
 
     fn at(url: &str) -> Self {
-        Self::connect_lazy(url).unwrap()
+        sqlx::postgres::PgPoolOptions::new().max_connections(POOL as u32).connect_lazy(url).unwrap()
     }
 
     async fn begin(&self) -> Self::Transaction {
@@ -55,7 +56,10 @@ impl Client for deadpool_postgres::Pool {
     type Transaction = with_tokio_postgres::Transaction;
 
     fn at(url: &str) -> Self {
-        Self::builder(deadpool_postgres::Manager::new(url.parse().unwrap(), tokio_postgres::NoTls)).build().unwrap()
+        Self::builder(deadpool_postgres::Manager::new(url.parse().unwrap(), tokio_postgres::NoTls))
+            .max_size(POOL)
+            .build()
+            .unwrap()
     }
 
     async fn begin(&self) -> Self::Transaction {
@@ -71,7 +75,7 @@ impl Client for deadpool::Pool<AsyncPgConnection> {
     type Transaction = with_diesel_async::Transaction;
 
     fn at(url: &str) -> Self {
-        Self::builder(AsyncDieselConnectionManager::new(url)).build().unwrap()
+        Self::builder(AsyncDieselConnectionManager::new(url)).max_size(POOL).build().unwrap()
     }
 
     async fn begin(&self) -> Self::Transaction {
@@ -199,6 +203,25 @@ async fn a_transaction_that_cannot_take_the_fence_commits_nothing<C: Client>() {
     assert_eq!(shop.payments(), "0 1 2 3 4 5");
 }
 
+async fn cancelled_calls_stay_within_the_pool<C: Client>() {
+    let shop = Shop::<C>::open();
+    let (idempotency, client) = (server(&shop.postgres.url()).await, &shop.client);
+    let pay = |key: usize| idempotency.once("orders", key).wait(60 * LEASE);
+    let blocker = client.having_run(&["LOCK TABLE payments"]).await;
+    for key in 0..3 * POOL {
+        let call = pay(key).timeout(LEASE / 2).steps(async |mut steps| client.book(&mut steps, "cancelled").await);
+        assert_eq!(call.await, Err(Rejected(Rejection::TimedOut)));
+    }
+    let waiting = shop.postgres.run("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
+    assert!((1..POOL).contains(&waiting.parse().unwrap()), "{waiting}");
+
+    drop(blocker);
+    for key in 0..POOL {
+        pay(key).steps(async |mut steps| client.book(&mut steps, &key.to_string()).await).await.unwrap();
+    }
+    assert_eq!(shop.payments(), "0 1 2");
+}
+
 async fn an_answer_commits_with_its_record<C: Client>() {
     #[idempotent(scope = "global", on_unknown = "rerun")]
     async fn pay<C: Client>(path: Path<(u16, usize)>, client: Data<C>, attempt: Attempt) -> HttpResponse {
@@ -249,5 +272,6 @@ with_each_client!(
     a_step_commits_once_with_its_record,
     a_stale_owner_commits_nothing,
     a_transaction_that_cannot_take_the_fence_commits_nothing,
+    cancelled_calls_stay_within_the_pool,
     an_answer_commits_with_its_record
 );

@@ -35,10 +35,17 @@ impl SqlTransaction for Transaction {
     }
 }
 
-/// Closing the connection rolls it back. In the pool it would keep its locks.
+/// The connection keeps its place in the pool until it has rolled back. A statement that waits for a
+/// lock goes on after its connection is closed, so closing it at once would let them pile up.
 impl Drop for Transaction {
     fn drop(&mut self) {
-        self.0.take().map(Object::take);
+        match (self.0.take(), tokio::runtime::Handle::try_current()) {
+            // If this fails, the pool finds the connection broken, and closes it.
+            (Some(mut db), Ok(runtime)) => drop(runtime.spawn(async move {
+                let _ = AnsiTransactionManager::rollback_transaction(&mut *db).await;
+            })),
+            (db, _) => drop(db.map(Object::take)),
+        }
     }
 }
 

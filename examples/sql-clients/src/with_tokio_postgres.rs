@@ -30,10 +30,16 @@ impl SqlTransaction for Transaction {
     }
 }
 
-/// Closing the connection rolls it back. The pool must never get one with an open transaction.
+/// The connection keeps its place in the pool until it has rolled back. A statement that waits for a
+/// lock goes on after its connection is closed, so closing it at once would let them pile up.
 impl Drop for Transaction {
     fn drop(&mut self) {
-        self.0.take().map(Object::take);
+        match (self.0.take(), tokio::runtime::Handle::try_current()) {
+            (Some(client), Ok(runtime)) => drop(runtime.spawn(async move {
+                let _ = client.batch_execute("ROLLBACK").await.map_err(|_| Object::take(client));
+            })),
+            (client, _) => drop(client.map(Object::take)),
+        }
     }
 }
 

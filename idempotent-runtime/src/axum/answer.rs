@@ -1,8 +1,9 @@
 //! What is particular to axum's answers: one that could not be built is a plain 500, like any other.
 
-use axum::body::{Body, HttpBody};
+use std::any::type_name;
+
+use axum::body::Body;
 use axum::http::StatusCode;
-use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 
 use super::response_body;
@@ -11,12 +12,13 @@ use crate::http::problem;
 use crate::rejection::Rejection;
 
 /// How the errors of serde_json, serde_urlencoded, serde and http start, which axum sends as the body.
-const BUILD_FAILURES: [&str; 10] = [
+const BUILD_FAILURES: [&str; 11] = [
     "key must be a string",
     "float key must be finite",
     "can only flatten structs and maps",
     "cannot serialize tagged newtype variant",
     "path contains invalid UTF-8 characters",
+    "SystemTime must be later than UNIX_EPOCH",
     "top-level serializer supports only maps and structs",
     "unsupported value",
     "unsupported pair",
@@ -28,13 +30,18 @@ const BUILD_FAILURES: [&str; 10] = [
 #[derive(Clone)]
 pub(super) struct Unchosen;
 
-/// `is_value` says that the handler has returned `Ok` or `Json`, and so has meant no error.
+/// Whether a 500 in prose from this type can only mean that it has failed to convert. It goes by name,
+/// which sees through `impl IntoResponse`.
+pub(super) fn is_value<T>() -> bool {
+    let generic = |name: &'static str| name.split('<').next();
+    let may_be_errors =
+        [type_name::<Response>(), type_name::<(StatusCode, &str)>(), type_name::<(StatusCode, String)>()];
+    !may_be_errors.contains(&type_name::<T>()) && generic(type_name::<T>()) != generic(type_name::<Result<(), ()>>())
+}
+
+/// The `Content-Type` says nothing, because the handler's own headers replace that of the failure.
 pub(super) fn marked(response: Response, is_value: bool) -> Response {
-    let is_text = response.headers().get(CONTENT_TYPE).is_some_and(|value| value == mime::TEXT_PLAIN_UTF_8.as_ref());
-    if response.status() != StatusCode::INTERNAL_SERVER_ERROR
-        || !is_text
-        || response.body().size_hint().exact().is_none()
-    {
+    if response.status() != StatusCode::INTERNAL_SERVER_ERROR {
         return response;
     }
     let (mut head, body) = response.into_parts();
@@ -42,7 +49,8 @@ pub(super) fn marked(response: Response, is_value: bool) -> Response {
         Ok(text) => (Body::from(text.clone()), text),
         Err(body) => (body, Default::default()),
     };
-    if is_value || BUILD_FAILURES.iter().any(|failure| text.starts_with(failure.as_bytes())) {
+    let is_prose = text.trim_ascii_start().first().is_some_and(|first| !b"{[\"<".contains(first));
+    if is_value && is_prose || BUILD_FAILURES.iter().any(|failure| text.starts_with(failure.as_bytes())) {
         head.extensions.insert(Unchosen);
     }
     Response::from_parts(head, body)

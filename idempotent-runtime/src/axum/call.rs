@@ -3,7 +3,6 @@
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::{FromRequest, FromRequestParts, Request};
 use axum::http::request::Parts;
@@ -136,26 +135,22 @@ pub fn respond(is_value: bool, output: impl IntoResponse) -> Response {
 }
 
 /// With [`AnyOutput`], this lets a method call tell whether a handler has meant its output as no error.
-pub trait KnownOutput {
+pub trait ResultOutput {
     fn idempotent_is_value(&self) -> bool;
 }
 
-impl<T, E> KnownOutput for Result<T, E> {
+impl<T, E> ResultOutput for Result<T, E> {
     fn idempotent_is_value(&self) -> bool {
-        self.is_ok()
-    }
-}
-
-impl<T> KnownOutput for Json<T> {
-    fn idempotent_is_value(&self) -> bool {
-        true
+        self.is_ok() && answer::is_value::<T>()
     }
 }
 
 pub trait AnyOutput {
-    fn idempotent_is_value(&self) -> bool {
-        false
-    }
+    fn idempotent_is_value(&self) -> bool;
 }
 
-impl<T> AnyOutput for &T {}
+impl<T> AnyOutput for &T {
+    fn idempotent_is_value(&self) -> bool {
+        answer::is_value::<T>()
+    }
+}

@@ -85,20 +85,28 @@ pub(super) enum Command {
         truth: Box<Truth>,
         #[command(flatten)]
         signature: SignatureArguments,
-        /// Write without asking
-        #[arg(long)]
-        yes: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Remove a key's answer; its handler still does not run again
     Erase {
         #[command(flatten)]
         key: KeyArguments,
-        /// Write without asking
-        #[arg(long)]
-        yes: bool,
+        #[command(flatten)]
+        consent: Consent,
     },
     /// Check whether the store can keep the promise
     Doctor,
+}
+
+#[derive(Args)]
+pub(super) struct Consent {
+    /// Write without asking
+    #[arg(long)]
+    pub(super) yes: bool,
+    /// Seal the key with the first given secret, although its record has another or none
+    #[arg(long)]
+    pub(super) reseal: bool,
 }
 
 #[derive(Args)]
@@ -168,6 +176,9 @@ pub(super) struct Truth {
     /// There was no effect, so a retry may run
     #[arg(long, group = "truth")]
     did_not_happen: bool,
+    /// Let retries go on with a payment whose ttl has passed; a step in doubt stays so
+    #[arg(long, group = "truth", conflicts_with_all = ["step", "header", "body", "body_file"])]
+    resume: bool,
     /// The step that --did-not-happen or --value is about
     #[arg(long, value_name = "NAME", conflicts_with = "status")]
     step: Option<String>,
@@ -192,6 +203,7 @@ impl Truth {
     pub(super) fn resolution(self) -> Result<Resolution> {
         let Some(status) = self.status else {
             return Ok(match (self.step, self.value) {
+                (None, None) if self.resume => Resolution::Resume,
                 (None, None) => Resolution::DidNotHappen,
                 (Some(step), None) => Resolution::StepDidNotHappen { step },
                 (Some(step), Some(json)) => Resolution::StepFinished { step, json },

@@ -2,22 +2,31 @@
 
 use std::io::{self, IsTerminal};
 
-use super::arguments::SignatureArguments;
+use super::arguments::{Consent, SignatureArguments};
 use super::describe::describe;
 use super::look::on_record;
-use super::report::Report;
+use super::report::{Report, inert};
 use super::{Refusal, Result};
 use crate::engine::Change;
 use crate::{Idempotency, Inspection, KeyState, Resolution, ResolveError, StorageKey};
+
+const OTHER_SECRET: &str = "the record is not sealed with the first given secret, so the servers may lack that one, and \
+    would then refuse the key; if it is their first secret too, add --reseal";
 
 pub(super) async fn resolve(
     idempotency: &Idempotency,
     key: StorageKey,
     resolution: Resolution,
     SignatureArguments { reason, by, amend }: SignatureArguments,
-    is_confirmed: bool,
+    consent: Consent,
 ) -> Result<Report> {
     let seen = readable(idempotency, key).await?;
+    let step_in_doubt = seen.attempt().and_then(|attempt| attempt.steps.iter().find(|step| !step.is_finished));
+    if let (Resolution::DidNotHappen, Some(step)) = (&resolution, step_in_doubt) {
+        let remedy =
+            format!("the step {:?} is in doubt; if its provider has no trace of it, name it with --step", step.name);
+        return Err(Refusal(inert(&remedy)).into());
+    }
     let resolving = idempotency.resolve(&seen, resolution).by(by).because(reason);
     let change = match if amend { resolving.amending() } else { resolving }.change() {
         Err(ResolveError::NotUnknown) if !seen.resolutions().is_empty() && !seen.state().is_running() => {
@@ -25,12 +34,12 @@ pub(super) async fn resolve(
         }
         change => change?,
     };
-    write(idempotency, &seen, change, is_confirmed).await
+    write(idempotency, &seen, change, consent).await
 }
 
-pub(super) async fn erase(idempotency: &Idempotency, key: StorageKey, is_confirmed: bool) -> Result<Report> {
+pub(super) async fn erase(idempotency: &Idempotency, key: StorageKey, consent: Consent) -> Result<Report> {
     let seen = readable(idempotency, key).await?;
-    write(idempotency, &seen, Change::erasing(&seen)?, is_confirmed).await
+    write(idempotency, &seen, Change::erasing(&seen)?, consent).await
 }
 
 async fn readable(idempotency: &Idempotency, key: StorageKey) -> Result<Inspection> {
@@ -41,11 +50,16 @@ async fn readable(idempotency: &Idempotency, key: StorageKey) -> Result<Inspecti
     }
 }
 
-async fn write(idempotency: &Idempotency, seen: &Inspection, change: Change, is_confirmed: bool) -> Result<Report> {
+async fn write(idempotency: &Idempotency, seen: &Inspection, change: Change, consent: Consent) -> Result<Report> {
     let outcome = change.outcome();
-    if !is_confirmed {
+    let secrets = &idempotency.engine.settings.secrets;
+    if !consent.reseal && !seen.is_sealed_as_by(secrets) {
+        return Err(Refusal(OTHER_SECRET.into()).into());
+    }
+    if !consent.yes {
         let (now, next) = (describe(seen, false).into_parts().0, describe(&outcome, true).into_parts().0);
-        eprintln!("The key holds:\n\n{now}\n\nIt will hold:\n\n{next}\n");
+        let sealing = if secrets.are_given() { "sealed" } else { "without encryption" };
+        eprintln!("The key holds:\n\n{now}\n\nIt will hold, {sealing}:\n\n{next}\n");
         if !tokio::task::spawn_blocking(is_agreed).await?? {
             return Err(Refusal("nothing was written; to write without being asked, add --yes".into()).into());
         }

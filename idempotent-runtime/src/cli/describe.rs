@@ -89,6 +89,13 @@ impl Description {
             self.row(format!("label {label}"), format!("provider key {key}"));
             labels.push(json!({ "label": label, "provider_key": key }));
         }
+        if attempt.may_lack_labels {
+            self.row(
+                "labels",
+                "MAY BE MISSING: check the handler's source for others, and show them with --label and --presume",
+            );
+        }
+        self.set("may lack labels", attempt.may_lack_labels);
         self.set("steps", steps);
         self.set("downstream keys", labels);
     }

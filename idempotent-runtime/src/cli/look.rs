@@ -51,7 +51,7 @@ pub(super) async fn list(idempotency: &Idempotency, wanted: Wanted, arguments: L
     let count =
         |is_counted: fn(&KeyState) -> bool| listing.attempts.iter().filter(|key| is_counted(key.state())).count();
     let summary = format!(
-        "Keys in the store: {}. Unknown: {}. Waiting for a retry: {}. Running: {}. Unreadable: {}.",
+        "Keys in the store: {}. Unknown: {}. Waiting for a retry: {}. Running: {}. Unreadable attempts: {}.",
         listing.scanned,
         count(|state| matches!(state, KeyState::Unknown(_))),
         count(KeyState::is_unfinished),

@@ -52,10 +52,10 @@ async fn execute(arguments: Arguments) -> Result<Report> {
         Command::Unfinished(list) => look::list(&idempotency, Wanted::Unfinished, list).await,
         Command::Running(list) => look::list(&idempotency, Wanted::Running, list).await,
         Command::Inspect { key, extras } => look::inspect(&idempotency, key.storage_key(), &extras).await,
-        Command::Resolve { key, truth, signature, yes } => {
-            change::resolve(&idempotency, key.storage_key(), truth.resolution()?, signature, yes).await
+        Command::Resolve { key, truth, signature, consent } => {
+            change::resolve(&idempotency, key.storage_key(), truth.resolution()?, signature, consent).await
         }
-        Command::Erase { key, yes } => change::erase(&idempotency, key.storage_key(), yes).await,
+        Command::Erase { key, consent } => change::erase(&idempotency, key.storage_key(), consent).await,
         Command::Doctor => Ok(report::findings(&doctor::examine(&idempotency, backend).await?)),
     }
 }

@@ -10,17 +10,13 @@ use super::decide::{Inheritance, age_of};
 use super::settle::{Overwrites, Write};
 use super::terms::{Terms, at_least_a_day};
 use crate::key::StorageKey;
-use crate::record::{
-    Age, Audit, Free, LONGEST_NAME, Open, Progress, ProviderKeys, Record, Round, Secrets, Status, Token,
-};
+use crate::record::{Age, Audit, Free, Open, Progress, ProviderKeys, Record, Round, Secrets, Status, Token};
 use crate::store::{Entry, Swap};
 
 /// How long a claim that was given up stays blocked. Longer than any client resends.
 const MARKER_LIFE: Duration = Duration::from_secs(60);
 /// A store takes a life in whole milliseconds, and its clock ticks in them.
 const STORE_ROUNDING: Duration = Duration::from_millis(2);
-/// Bounds the record of a handler that asks for a provider key for each of many items.
-const MAX_LABELS: usize = 16;
 
 pub(super) struct Claim {
     pub(super) key: StorageKey,
@@ -125,15 +121,6 @@ impl Claim {
 
     fn seal(&self, record: Bytes) -> Bytes {
         self.secrets.seal(self.key, record)
-    }
-
-    /// Says whether the label is new, and kept.
-    pub(super) fn add_label(&mut self, label: &str) -> bool {
-        let labels = &mut self.open.labels;
-        let is_kept =
-            labels.len() < MAX_LABELS && label.len() <= LONGEST_NAME && labels.iter().all(|known| known != label);
-        labels.extend(is_kept.then(|| label.into()));
-        is_kept
     }
 
     /// For the record of this attempt's answer, or of its key once it is free.

@@ -67,10 +67,12 @@ impl Run {
     }
 
     /// Ends the run, and gives the writes for its key. `answer` is the record for [`End::Store`].
-    pub(super) fn end(&self, end: End, answer: Option<Bytes>, is_stuck: bool) -> VecDeque<Write> {
+    pub(super) fn end(&self, end: End, answer: Option<Bytes>) -> VecDeque<Write> {
         let mut state = self.state.lock();
         state.stage = Stage::Ended;
-        let State { claim: Some(claim), journal, unconfirmed_commit, .. } = &*state else { return VecDeque::new() };
+        let State { claim: Some(claim), journal, unconfirmed_commit, unknown, .. } = &*state else {
+            return VecDeque::new();
+        };
         let progress = journal.as_deref().map(Journal::progress);
         #[cfg(feature = "testing")]
         if let Some(Stop::Killed) = state.stop {
@@ -84,7 +86,8 @@ impl Run {
             (End::Restore, _) => claim.restore(),
             (End::Bind, _) => claim.bind(),
             (End::NextRound, _) => claim.next_round(),
-            _ => claim.leave_open(if is_stuck { Status::Stuck } else { Status::Ended }, progress),
+            (End::KeepSteps, _) if unknown.is_some() => claim.leave_open(Status::Stuck, progress),
+            _ => claim.leave_open(Status::Ended, progress),
         };
         [write].into()
     }
@@ -92,7 +95,7 @@ impl Run {
 
 fn warn_of_likely_mistake(facts: Facts) {
     match (facts.steps, facts.meaning.tone) {
-        (Some(Standing::InDoubt { .. }), Tone::Success | Tone::ClientError) => tracing::warn!(
+        (Some(Standing::InDoubt { is_met: true, .. }), Tone::Success | Tone::ClientError) => tracing::warn!(
             "a handler's answer is not sent, because a step is in doubt; return a provider's verdict in `Ok`, \
              from the step and from its `recover`"
         ),

@@ -57,7 +57,7 @@ impl Hold {
 impl Drop for Hold {
     fn drop(&mut self) {
         if self.run.state.lock().stage == Stage::Running {
-            self.writes = self.run.end(self.run.decide_crash("its handler was cancelled"), None, false);
+            self.writes = self.run.end(self.run.decide_crash("its handler was cancelled"), None);
         }
         self.settle_in_background();
     }

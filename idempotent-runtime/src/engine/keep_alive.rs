@@ -2,14 +2,19 @@
 
 use std::convert::Infallible;
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::{Either, join4, select};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep, sleep_until};
+use tracing::Instrument;
 
 use super::hold::Hold;
+use super::lock::Lock;
+use super::run::Run;
 use crate::store::StoreError;
 
 /// A handler is logged when it has run for this many leases, and each time that doubles.
@@ -17,23 +22,46 @@ const SUSPICIOUS_LEASES: u32 = 4;
 /// A handler that ends this soon after it has asked for a provider key needs no write for its label.
 const LABEL_DELAY: Duration = Duration::from_millis(50);
 
+struct Renewals {
+    run: Arc<Run>,
+    lock: Option<Box<Lock>>,
+}
+
 impl Hold {
-    pub(super) async fn keep_alive_during<T>(&self, mut work: impl Future<Output = T> + Unpin) -> T {
+    /// `may_be_parked` is for a future whose owner may stop polling it for a while, as `buffer_unordered`
+    /// does. Its renewals get a task of their own.
+    pub(super) async fn keep_alive_during<T>(
+        &self,
+        mut work: impl Future<Output = T> + Unpin,
+        may_be_parked: bool,
+    ) -> T {
         if let Poll::Ready(output) = poll_fn(|context| Poll::Ready(work.poll_unpin(context))).await {
             return output;
         }
         if self.running.is_none() && self.lock.is_none() {
             return work.await;
         }
+        let renewals = Box::pin(Renewals { run: Arc::clone(&self.run), lock: self.lock.clone() }.forever());
+        if may_be_parked {
+            let mut aborted_on_drop = JoinSet::new();
+            aborted_on_drop.spawn(renewals.in_current_span());
+            return work.await;
+        }
+        match select(work, renewals).await {
+            Either::Left((output, _)) => output,
+            Either::Right((never, _)) => match never {},
+        }
+    }
+}
+
+impl Renewals {
+    async fn forever(self) -> Infallible {
         let key = self.renew(|| self.run.renew());
         let lock = self.renew(|| async {
             let Some(lock) = &self.lock else { return Ok(true) };
             lock.renew(&self.run.engine).await
         });
-        match select(work, Box::pin(join4(key, lock, self.record_labels(), self.report_if_stuck()))).await {
-            Either::Left((output, _)) => output,
-            Either::Right(((never, ..), _)) => match never {},
-        }
+        join4(key, lock, self.record_labels(), self.report_if_stuck()).await.0
     }
 
     async fn renew<F: Future<Output = Result<bool, StoreError>>>(&self, renewal: impl Fn() -> F) -> Infallible {

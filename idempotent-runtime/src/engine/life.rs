@@ -29,6 +29,9 @@ use crate::store::commit::Commit;
 pub(crate) trait Frontend {
     type Answer;
 
+    /// Whether the caller may leave the future unpolled while it is woken, which no server does.
+    const MAY_BE_PARKED: bool = false;
+
     /// The application's hooks are asked only about a keyed request.
     fn meaning(&self, answer: &Self::Answer, is_keyed: bool) -> Meaning;
 
@@ -131,7 +134,7 @@ impl Hold {
         self.run.begin(self.acquisition.take().map(Acquisition::into_claim), self.lock.is_some());
         let concluded = {
             let work = pin!(AssertUnwindSafe(self.conclude(frontend, handler)).catch_unwind());
-            self.keep_alive_during(work).await
+            self.keep_alive_during(work, F::MAY_BE_PARKED).await
         };
         let conclusion = concluded.unwrap_or_else(|panic| {
             self.run.state.lock().has_panicked = true;
@@ -199,12 +202,11 @@ impl Hold {
         let is_whole = recorded.as_ref().is_some_and(|recorded| recorded.is_whole);
         let record = recorded.map(|recorded| recorded.record);
         self.permit.add_bytes(record.as_ref().map_or(0, Bytes::len));
-        let is_stuck = answer.as_ref().is_err_and(|rejection| *rejection == Rejection::OutcomeUnknown);
         if self.run.state.lock().transaction.is_some() {
             // If this fails, so does the fence.
             let _ = Box::pin(self.run.make_certain()).await;
         }
-        self.writes = self.run.end(end, record, is_stuck);
+        self.writes = self.run.end(end, record);
 
         let (is_keyed, transaction) = {
             let mut state = self.run.state.lock();
@@ -218,7 +220,7 @@ impl Hold {
                         is_keyed.then_some(Unknown::Left("its transaction has not committed"));
                 }
             } else {
-                self.keep_alive_during(transaction.roll_back()).await;
+                self.keep_alive_during(transaction.roll_back(), false).await;
                 if has_succeeded {
                     // The `classify` hook kept a success from being stored, so its writes are gone.
                     answer = Err(Rejection::Unavailable);
@@ -245,7 +247,7 @@ impl Hold {
         let (engine, answer) = (&self.run.engine, self.writes.pop_front());
         // This changes nothing if the commit lands. If not, the handler has still reported a success,
         // and may have had effects outside the transaction.
-        self.writes = self.run.end(End::Unknown, None, false);
+        self.writes = self.run.end(End::Unknown, None);
         self.writes.iter_mut().for_each(|write| write.overwrites = Overwrites::OwnRecord);
 
         let mut committed = engine.commit(transaction, answer.as_ref().map(|write| (write.key, write.swap()))).await;

@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::Engine;
 use super::settle::{Overwrites, Write};
 use crate::key::StorageKey;
 use crate::record::{Record, Token};
 use crate::store::{Entry, Inserted, StoreError, Swap};
 
+#[derive(Clone)]
 pub(super) struct Lock {
     key: StorageKey,
     token: Token,
@@ -22,14 +25,20 @@ impl Lock {
 
     /// Says whether it got the lock.
     pub(super) async fn take(&self, engine: &Engine) -> Result<bool, StoreError> {
-        match engine.store.insert(self.key, self.entry.value.clone(), self.entry.life).await? {
-            Inserted::Written => Ok(true),
+        let sent = Instant::now();
+        let is_taken = match engine.store.insert(self.key, self.entry.value.clone(), self.entry.life).await? {
+            Inserted::Written => true,
             // It was sent twice, and a store confirms only a write as replicated.
             Inserted::Found { value, .. } if value == self.entry.value => {
-                self.renew(engine).await.map_err(StoreError::after_resend)
+                self.renew(engine).await.map_err(StoreError::after_resend)?
             }
-            Inserted::Found { .. } => Ok(false),
+            Inserted::Found { .. } => false,
+        };
+        if is_taken && sent.elapsed() >= self.entry.life {
+            tracing::warn!("a lock may have lapsed before its handler could start");
+            return Err(StoreError::timed_out());
         }
+        Ok(is_taken)
     }
 
     /// Says whether it still has the lock.

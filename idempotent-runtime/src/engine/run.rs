@@ -126,7 +126,7 @@ impl Run {
     pub(crate) fn labelled_key(&self, label: &str) -> Uuid {
         let key = self.provider_key(label);
         let state = &mut *self.state.lock();
-        state.has_new_labels |= state.claim.as_mut().is_some_and(|claim| claim.add_label(label));
+        state.has_new_labels |= state.claim.as_mut().is_some_and(|claim| claim.open.add_label(label));
         key
     }
 

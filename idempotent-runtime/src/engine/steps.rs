@@ -219,7 +219,7 @@ impl<'r> Try<'r> {
     pub(crate) fn send(&mut self) -> Result<(), Stopped> {
         // Later than this, another owner may have asked about the step, or the provider have forgotten it.
         let is_late = self.began.elapsed() >= self.run.terms().lease;
-        self.run.consult((), |_, _| if is_late { Err(Rejection::Unavailable) } else { Ok(()) })?;
+        self.stop_if(is_late)?;
         self.fate = Fate::InDoubt;
         self.run.count_if_repeated();
         self.run.crash_point(self.name, Moment::Inside)
@@ -233,7 +233,14 @@ impl<'r> Try<'r> {
         }
         let confirmed = self.run.state.lock().claim.as_ref().map(|claim| claim.confirmed);
         let has_lapsed = confirmed.is_some_and(|confirmed| confirmed.elapsed() >= self.run.terms().lease);
-        self.run.consult((), |_, _| if has_lapsed { Err(Rejection::Unavailable) } else { Ok(()) })
+        self.stop_if(has_lapsed)
+    }
+
+    fn stop_if(&self, may_have_lapsed: bool) -> Result<(), Stopped> {
+        if may_have_lapsed {
+            tracing::warn!(step = self.name, "a step is stopped, because its lease may have lapsed");
+        }
+        self.run.consult((), |_, _| if may_have_lapsed { Err(Rejection::Unavailable) } else { Ok(()) })
     }
 
     pub(crate) fn finished(mut self, value: &impl Serialize) -> Result<(), Stopped> {

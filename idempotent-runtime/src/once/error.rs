@@ -36,11 +36,5 @@ impl<E: fmt::Display> fmt::Display for OnceError<E> {
     }
 }
 
-impl<E: Error> Error for OnceError<E> {
-    fn source(&self) -> Option<&(dyn Error + 'static)> {
-        match self {
-            Self::Failed(error) => error.source(),
-            Self::Rejected(rejection) => rejection.source(),
-        }
-    }
-}
+/// Also for errors that are no `Error` themselves, such as a `Box<dyn Error>`, so that `?` works on them.
+impl<E: fmt::Debug + fmt::Display> Error for OnceError<E> {}

@@ -42,6 +42,8 @@ impl<T, E> Ending<T, E> {
 impl<T: Serialize + DeserializeOwned, E> Frontend for Plain<'_, T, E> {
     type Answer = Ending<T, E>;
 
+    const MAY_BE_PARKED: bool = true;
+
     fn meaning(&self, ending: &Ending<T, E>, _: bool) -> Meaning {
         match ending {
             Ending::Returned(Ok(_)) => Meaning { tone: Tone::Success, advice: Advice::Final, classified: None },

@@ -17,7 +17,8 @@ const NAME: &str = "run";
 
 /// A call of one step that has not begun, from [`Once::run`]. Say how it gets out of doubt, and await it.
 ///
-/// Its future is `Send`, and so must its closures be. [`Once::steps`] takes others too.
+/// `into_future()` gives its future, as `join_all` and `spawn` need. That is `Send`, and so must its closures be.
+/// [`Once::steps`] takes others too.
 #[must_use = "nothing runs until it is awaited"]
 pub struct OnceStep<'a, Action, LookUp, Proof> {
     once: Once,

@@ -28,6 +28,9 @@ const VERSION: u8 = 2;
 const UNSEALED: u8 = 0;
 const SEALED: u8 = 1;
 
+/// Bounds the record of a handler that asks for a provider key for each of many items.
+const MAX_LABELS: usize = 16;
+
 const OPEN: u8 = 0;
 const ANSWERED: u8 = 1;
 const NOT_STORED: u8 = 2;
@@ -80,7 +83,7 @@ pub(crate) struct Open {
 pub(crate) enum Status {
     Running,
     Ended,
-    /// It has ended, and told its client that no retry of the same code can finish its steps.
+    /// It has ended, and no retry of the same code is expected to finish its steps.
     Stuck,
 }
 
@@ -144,6 +147,20 @@ impl Open {
     /// Whether all of its effects are steps, and none has started.
     pub(crate) fn is_blank(&self) -> bool {
         self.progress.as_ref().is_some_and(|progress| progress.steps.is_empty())
+    }
+
+    /// Says whether the label is new, and kept.
+    pub(crate) fn add_label(&mut self, label: &str) -> bool {
+        let is_kept = self.labels.len() < MAX_LABELS && self.labels.iter().all(|known| known != label);
+        self.labels.extend(is_kept.then(|| label.into()));
+        is_kept
+    }
+
+    /// A server can die before it has written a label, and version 1 kept none.
+    pub(crate) fn may_lack_labels(&self) -> bool {
+        let is_whole =
+            self.status != Status::Running && self.round != Round::Version1 && self.labels.len() < MAX_LABELS;
+        self.progress.is_none() && !is_whole
     }
 
     pub(crate) fn step_count(&self) -> usize {

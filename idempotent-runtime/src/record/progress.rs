@@ -93,12 +93,17 @@ impl Progress {
 
     /// Whether a retry can be expected to finish these steps.
     pub(crate) fn can_finish(&self, now: Age) -> bool {
+        !self.has_expired(now) && self.can_pass(now)
+    }
+
+    /// Whether each step has a value or a remedy.
+    pub(crate) fn can_pass(&self, now: Age) -> bool {
         let can_pass = |step: &Step| match &step.state {
             StepState::InDoubt(doubt) => doubt.is_resolvable(now),
             StepState::Finished(_) => true,
             StepState::ValueNotStored => false,
         };
-        !self.has_expired(now) && self.steps.iter().all(can_pass)
+        self.steps.iter().all(can_pass)
     }
 
     /// Notes the end of the try that was running, if there is one.

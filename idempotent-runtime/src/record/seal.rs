@@ -46,6 +46,18 @@ impl Secrets {
         record
     }
 
+    /// Whether the record is sealed under the first secret, or is in the clear and there is none.
+    #[cfg(feature = "cli")]
+    pub(crate) fn would_seal_as(&self, stored: &[u8]) -> bool {
+        let name = if let [VERSION, _, SEALED, rest @ ..] = stored { rest.first_chunk() } else { None };
+        name == self.0.as_deref().and_then(<[Secret]>::first).map(|secret| &secret.name)
+    }
+
+    #[cfg(feature = "cli")]
+    pub(crate) fn are_given(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// What the store holds, as [`Record::decode`](super::Record::decode) takes it.
     pub(crate) fn open(&self, key: StorageKey, stored: &Bytes) -> Result<Bytes, Unreadable> {
         if !matches!(stored[..], [VERSION, _, SEALED, ..]) {

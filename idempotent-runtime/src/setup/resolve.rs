@@ -28,6 +28,9 @@ pub enum Resolution {
         /// What its closure would have returned in `Ok`, as JSON.
         json: String,
     },
+    /// Nothing is known yet, but retries may go on with the steps for another `ttl`. A step in doubt
+    /// stays so, and needs `recover`, or a `repeatable` without end.
+    Resume,
     /// The true answer, from actix-web. It is not `Send`, so do not hold it across an `await`.
     #[cfg(feature = "actix")]
     Answer(actix_web::HttpResponse),
@@ -63,6 +66,7 @@ pub struct Resolving<'a> {
 enum Given {
     DidNotHappen { step: Option<String> },
     StepFinished { step: String, json: String },
+    Resume,
     Answer(GivenAnswer),
     Returned { json: String },
 }
@@ -95,6 +99,7 @@ impl<'a> Resolving<'a> {
         let finding = match self.given.as_ref().map_err(Clone::clone)? {
             Given::DidNotHappen { step } => Finding::DidNotHappen { step: step.as_deref() },
             Given::StepFinished { step, json } => Finding::StepFinished { step, value: json.as_bytes() },
+            Given::Resume => Finding::Resume,
             Given::Answer(answer) => Finding::Answered(answer.to_store()),
             Given::Returned { json } => Finding::Returned(json.as_bytes()),
         };
@@ -118,6 +123,7 @@ impl Given {
             Resolution::DidNotHappen => Ok(Self::DidNotHappen { step: None }),
             Resolution::StepDidNotHappen { step } => Ok(Self::DidNotHappen { step: Some(step) }),
             Resolution::StepFinished { step, json } => Ok(Self::StepFinished { step, json: checked_json(json)? }),
+            Resolution::Resume => Ok(Self::Resume),
             Resolution::Returned { json } => Ok(Self::Returned { json: checked_json(json)? }),
             Resolution::Response { status, headers, body } => {
                 let headers = headers.into_iter().map(|(name, value)| (name, value.into_bytes())).collect();
@@ -154,6 +160,7 @@ impl fmt::Debug for Resolution {
             #[cfg(feature = "actix")]
             Self::Answer(response) => write!(formatter, "Answer({})", response.status().as_u16()),
             Self::Response { status, .. } => write!(formatter, "Response({status})"),
+            Self::Resume => formatter.write_str("Resume"),
             Self::Returned { .. } => formatter.write_str("Returned"),
         }
     }

@@ -4,7 +4,8 @@ use super::journal::Standing;
 use crate::rejection::Rejection;
 
 pub(super) const NO_REMEDY: &str = "a step is in doubt, and can be neither looked up nor repeated";
-pub(super) const CANNOT_PASS: &str = "a retry could not get past the recorded steps";
+pub(super) const CANNOT_PASS: &str =
+    "a retry could not get past the steps: a check before them fails, or a name or a type does not fit";
 
 /// What a handler's answer does to its key.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,8 +109,10 @@ pub(crate) fn end(facts: Facts) -> (End, Option<Rejection>) {
     let unless_server_error =
         |rejection| (End::KeepSteps, matches!(tone, Tone::Success | Tone::ClientError).then_some(rejection));
     match steps {
-        Standing::InDoubt { can_finish: true } => unless_server_error(Rejection::Unavailable),
-        Standing::InDoubt { can_finish: false } | Standing::NotAllMet => unless_server_error(Rejection::OutcomeUnknown),
+        Standing::InDoubt { can_finish: true, .. } => unless_server_error(Rejection::Unavailable),
+        Standing::InDoubt { can_finish: false, .. } | Standing::NotAllMet => {
+            unless_server_error(Rejection::OutcomeUnknown)
+        }
         // Recorded steps have had provider keys, even if this run has only read their values.
         Standing::Settled { starts_over: true, any_recorded } if matches!(tone, Tone::ClientError | Tone::Failure) => {
             (if any_recorded || facts.has_used_provider_key { End::NextRound } else { End::Restore }, None)
@@ -131,9 +134,12 @@ pub(crate) fn end(facts: Facts) -> (End, Option<Rejection>) {
 
 /// Why this end leaves the outcome unknown, if it does. `is_stuck` is for a client that is told so.
 pub(crate) fn why_end_is_unknown(facts: Facts, end: End, is_stuck: bool) -> Option<&'static str> {
+    // Its client is asked to retry, but a check in front of the step will probably fail again.
+    let has_turned_back = matches!(facts.steps, Some(Standing::InDoubt { is_met: false, .. }))
+        && matches!(facts.meaning.tone, Tone::Success | Tone::ClientError);
     Some(match (end, facts.meaning.advice, facts.meaning.classified) {
-        (End::KeepSteps, ..) if facts.steps == Some(Standing::InDoubt { can_finish: false }) => NO_REMEDY,
-        (End::KeepSteps, ..) if is_stuck => CANNOT_PASS,
+        (End::KeepSteps, ..) if matches!(facts.steps, Some(Standing::InDoubt { can_finish: false, .. })) => NO_REMEDY,
+        (End::KeepSteps, ..) if is_stuck || has_turned_back => CANNOT_PASS,
         (End::Unknown, Advice::Crashed, _) => "its handler has ended in a 500 that it did not choose",
         (End::Unknown, _, Some(Outcome::Unknown)) => "the `classify` hook says so",
         (End::Unknown, Advice::Unsure, None) => "its handler has answered 502 or 504",

@@ -34,6 +34,8 @@ pub(crate) enum Meeting {
 pub(crate) enum Standing {
     InDoubt {
         can_finish: bool,
+        /// Whether the run has come to that step.
+        is_met: bool,
     },
     /// The run has ended before it came to every recorded step.
     NotAllMet,
@@ -155,7 +157,7 @@ impl Journal {
     pub(crate) fn standing(&self, now: Age) -> Standing {
         let steps = &self.progress.steps;
         if steps.last().and_then(Step::doubt).is_some() {
-            Standing::InDoubt { can_finish: self.progress.can_finish(now) }
+            Standing::InDoubt { can_finish: self.progress.can_finish(now), is_met: self.has_met_doubt }
         } else if self.passed < steps.len() {
             Standing::NotAllMet
         } else {

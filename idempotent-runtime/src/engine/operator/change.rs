@@ -11,7 +11,7 @@ use crate::engine::terms::at_least_a_day;
 use crate::key::StorageKey;
 use crate::record::{
     Answer, Answered, Audit, Blob, Details, Free, LONGEST_NAME, LONGEST_NOTE, Open, Progress, RETURNED_STATUS, Record,
-    Resolved, Status, StepState, Token, Undo, now_ms, shortened,
+    Resolved, Status, Step, StepState, Token, Undo, now_ms, shortened,
 };
 use crate::store::Entry;
 
@@ -21,6 +21,7 @@ const MAX_RESOLUTIONS: usize = 16;
 pub(crate) enum Finding<'a> {
     DidNotHappen { step: Option<&'a str> },
     StepFinished { step: &'a str, value: &'a [u8] },
+    Resume,
     Answered(Answer<'a>),
     Returned(&'a [u8]),
 }
@@ -50,7 +51,7 @@ impl Change {
             (_, KeyState::InProgress(_)) => None,
             // Under a new token, so that a frozen retry cannot go on with the mistake.
             _ if signed.amends => resolved_attempt(&record).map(|attempt| Open { token: Token::random(), ..attempt }),
-            (Record::Open(open), KeyState::Unknown(_) | KeyState::Unfinished(_)) => Some(ended(open, entry.life)),
+            (Record::Open(open), KeyState::Unknown(_) | KeyState::Unfinished(_)) => Some(aged(open, entry.life)),
             _ => None,
         };
         let attempt = attempt.ok_or_else(refusal)?;
@@ -91,6 +92,7 @@ impl Signature {
             Finding::DidNotHappen { step: None } => "did not happen".into(),
             Finding::DidNotHappen { step: Some(step) } => format!("step {step:?} did not happen"),
             Finding::StepFinished { step, .. } => format!("step {step:?} has finished"),
+            Finding::Resume => "may be resumed".into(),
             Finding::Answered(answer) => format!("answered {}", answer.status),
             Finding::Returned(_) => "returned a value".into(),
         };
@@ -104,10 +106,14 @@ impl Signature {
 }
 
 /// An abandoned attempt, as of now.
-fn ended(open: &Open, life: Duration) -> Open {
-    let progress =
-        open.progress.as_ref().map(|progress| Progress { age: age_of(open, progress, life), ..progress.clone() });
-    Open { status: Status::Ended, progress, audit: None, ..open.clone() }
+fn aged(open: &Open, life: Duration) -> Open {
+    let progress = open.progress.as_ref().map(|progress| {
+        let mut age = age_of(open, progress, life);
+        // The operator may write or amend this much later, when the provider has forgotten its keys.
+        age.at_most = age.at_most.saturating_add(open.retention);
+        Progress { age, ..progress.clone() }
+    });
+    Open { progress, audit: None, ..open.clone() }
 }
 
 /// The round stays, so that the provider still catches a mistake. `audit` takes the number of steps that are left.
@@ -118,13 +124,13 @@ fn resolved(
 ) -> Result<Entry, ResolveError> {
     let Open { fingerprint, round, .. } = attempt;
     let is_plain_function = Details::decode(&attempt.details).is_ok_and(|details| details.method == Details::ONCE);
-    let wrong_kind = |remedy: &str| Err(ResolveError::Invalid(remedy.into()));
+    let invalid = |remedy: &str| Err(ResolveError::Invalid(remedy.into()));
     let record = match (finding, attempt.progress.clone()) {
         (Finding::Answered(_), _) if is_plain_function => {
-            return wrong_kind("this key belongs to `once`; give its result or a step's value, and not an HTTP answer");
+            return invalid("this key belongs to `once`; give its result or a step's value, and not an HTTP answer");
         }
         (Finding::Returned(_), _) if !is_plain_function => {
-            return wrong_kind("this key belongs to an HTTP route; give its answer, or name the step of the value");
+            return invalid("this key belongs to an HTTP route; give its answer, or name the step of the value");
         }
         (Finding::Answered(answer), _) => Record::Answered(Answered { fingerprint, round, answer, audit: audit(0) }),
         (Finding::Returned(value), _) => {
@@ -134,6 +140,10 @@ fn resolved(
             Record::Free(Free { token: Token::random(), fingerprint, round, bound_above: None, audit: audit(0) })
         }
         (Finding::DidNotHappen { .. } | Finding::StepFinished { .. }, None) => return Err(ResolveError::NoStepInDoubt),
+        (Finding::Resume, Some(progress)) if progress.can_pass(progress.age) => {
+            return Ok(resumable(attempt, progress, audit));
+        }
+        (Finding::Resume, _) => return invalid("no retry could finish this key by itself; say what has happened"),
         (Finding::DidNotHappen { step }, Some(progress)) => {
             return Ok(resumable(attempt, without_doubt(progress, step)?, audit));
         }
@@ -145,12 +155,9 @@ fn resolved(
 }
 
 fn without_doubt(mut progress: Progress, name: Option<&str>) -> Result<Progress, ResolveError> {
-    match progress.steps.pop_if(|step| step.doubt().is_some() && name.is_none_or(|name| name == step.name)) {
-        Some(_) => Ok(progress),
-        // With no step named, it lets a payment go on that has only run out of time.
-        None if name.is_none() && progress.has_expired(progress.age) => Ok(progress),
-        None => Err(ResolveError::NoStepInDoubt),
-    }
+    let is_named = |step: &mut Step| step.doubt().is_some() && name.is_none_or(|name| name == step.name);
+    progress.steps.pop_if(is_named).ok_or(ResolveError::NoStepInDoubt)?;
+    Ok(progress)
 }
 
 /// A value that the handler has recorded is a fact, and stays.
@@ -163,6 +170,6 @@ fn with_value(mut progress: Progress, name: &str, value: &[u8]) -> Result<Progre
 
 fn resumable(attempt: Open, mut progress: Progress, audit: impl FnOnce(usize) -> Option<Box<Audit>>) -> Entry {
     progress.resumable_until = progress.age.at_least.saturating_add(at_least_a_day(attempt.ttl));
-    let open = Open { audit: audit(progress.steps.len()), progress: Some(progress), ..attempt };
+    let open = Open { status: Status::Ended, audit: audit(progress.steps.len()), progress: Some(progress), ..attempt };
     Entry { value: open.encode(), life: open.retention }
 }

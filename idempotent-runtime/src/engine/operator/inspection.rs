@@ -71,9 +71,11 @@ pub struct AttemptDetails {
     pub steps: Vec<StepDetails>,
     /// The first 1,024 bytes of the route's `note`, or nothing.
     pub note: String,
-    /// The labels that the handler gave to `downstream_key`, with their keys. If its server has died,
-    /// those of its last 50 ms are missing. At most 16 are kept, of up to 255 bytes each.
+    /// The labels that the handler gave to `downstream_key`, with their keys.
     pub downstream_keys: Vec<(String, Uuid)>,
+    /// Whether the handler may have used more labels: its server has died or still runs, the record is of
+    /// format version 1, or it has the 16 that are kept.
+    pub may_lack_labels: bool,
     /// Why the outcome is unknown, if it is.
     pub cause: Option<&'static str>,
 }
@@ -190,6 +192,12 @@ impl Inspection {
         }
     }
 
+    /// Whether a write with these secrets would be sealed as the record is.
+    #[cfg(feature = "cli")]
+    pub(crate) fn is_sealed_as_by(&self, secrets: &Secrets) -> bool {
+        self.entry.as_ref().is_some_and(|entry| secrets.would_seal_as(&entry.value))
+    }
+
     pub(crate) fn record(&self) -> Option<Record<'_>> {
         Record::decode(&self.record).ok()
     }
@@ -256,6 +264,7 @@ fn details(key: StorageKey, open: &Open, cause: Option<&'static str>) -> Attempt
         steps: steps.collect(),
         note: details.note.into(),
         downstream_keys: open.labels.iter().map(|label| (label.clone(), keys.named(label))).collect(),
+        may_lack_labels: open.may_lack_labels(),
         cause,
     }
 }

@@ -37,7 +37,7 @@ impl fmt::Display for ResolveError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(match self {
             Self::NotUnknown => "the key is neither unknown nor unfinished, so there is nothing to resolve",
-            Self::NoStepInDoubt => "no such step is in doubt; let a retry go on, or give the true answer",
+            Self::NoStepInDoubt => "no such step is in doubt; resume the payment, or give its true answer",
             Self::NotAmendable => "the key has no resolution to amend, or a retry has run since",
             Self::NotAnswered => "the key holds no answer; resolve an unknown or unfinished one first",
             Self::Changed => "the key has changed since it was inspected; inspect it again",
