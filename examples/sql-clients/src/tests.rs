@@ -213,7 +213,7 @@ async fn cancelled_calls_stay_within_the_pool<C: Client>() {
         assert_eq!(call.await, Err(Rejected(Rejection::TimedOut)));
     }
     let waiting = shop.postgres.run("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock'");
-    assert!((1..POOL).contains(&waiting.parse().unwrap()), "{waiting}");
+    assert!((1..POOL).contains(&waiting.parse::<usize>().unwrap()), "{waiting}");
 
     drop(blocker);
     for key in 0..POOL {
