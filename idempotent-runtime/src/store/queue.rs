@@ -4,6 +4,7 @@
 //! - One that has waited too long is refused unsent, so it is known not to have been written.
 //! - Swaps go first. They renew and end the attempts that are running, and inserts start new ones.
 //! - Large values travel apart, so they hold up no other operation.
+//! - So does an operation that its batch could not do without waiting.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -21,12 +22,15 @@ pub(crate) const LARGE_VALUE: usize = 32 << 10;
 /// Half of an operation's time, so that it has the other half once it is sent.
 const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
+/// The fewest replies, of those at hand, that are worth a turn of the worker.
+const LEAST_REPLIES: usize = 16;
 /// The bytes that a batch writes, unless a single operation has more.
 const SMALL_BATCH_BYTES: usize = 64 << 10;
 const LARGE_BATCH_BYTES: usize = 1 << 20;
 /// On a slow link, large values get up to this many times their usual time.
 const MAX_PATIENCE: u32 = 32;
 
+#[derive(Clone)]
 pub(crate) enum Operation {
     Insert(Entry),
     Read,
@@ -43,6 +47,16 @@ pub(crate) enum Reply {
     /// An insert or a read has found a large value, and left it where it is.
     #[cfg_attr(not(feature = "redis"), allow(dead_code))]
     Large,
+    #[cfg_attr(not(feature = "postgres"), allow(dead_code))]
+    Blocked(Box<Blocked>),
+}
+
+/// An operation that would have held up its batch, and has been left out.
+#[derive(Clone)]
+pub(crate) struct Blocked {
+    pub(crate) operation: Operation,
+    /// Whether an earlier copy of it may have landed.
+    pub(crate) may_have_written: bool,
 }
 
 /// What a queue sends its operations through.
@@ -70,13 +84,16 @@ pub(crate) struct Capacity {
 pub(crate) struct Queue {
     small: mpsc::UnboundedSender<Job>,
     large: mpsc::UnboundedSender<Job>,
+    blocked: Option<mpsc::UnboundedSender<Job>>,
 }
+
+type Caller = oneshot::Sender<Result<Reply, StoreError>>;
 
 struct Job {
     key: StorageKey,
     operation: Operation,
     queued: Instant,
-    caller: oneshot::Sender<Result<Reply, StoreError>>,
+    caller: Caller,
 }
 
 impl Operation {
@@ -93,16 +110,17 @@ impl Operation {
 }
 
 impl Queue {
-    /// Its two tasks end when the last clone is dropped.
-    pub(crate) fn spawn<T: Transport>(runtime: &Handle, for_small: T, for_large: T) -> Self {
-        let spawn = |transport: T, is_large| {
-            let (sender, inbox) = mpsc::unbounded_channel();
-            let dispatcher =
-                Dispatcher { inbox, is_large, swaps: VecDeque::new(), others: VecDeque::new(), patience: 1 };
-            runtime.spawn(dispatcher.run(transport));
-            sender
-        };
-        Self { small: spawn(for_small, false), large: spawn(for_large, true) }
+    /// Its tasks end when the last clone is dropped.
+    pub(crate) fn spawn(runtime: &Handle, for_small: impl Transport, for_large: impl Transport) -> Self {
+        let (small, large) =
+            (Dispatcher::spawn(runtime, for_small, false), Dispatcher::spawn(runtime, for_large, true));
+        Self { small, large, blocked: None }
+    }
+
+    /// Sends the operations that come back as [`Blocked`] through this transport, which may wait.
+    #[cfg(feature = "postgres")]
+    pub(crate) fn with_blocked(self, runtime: &Handle, for_blocked: impl Transport) -> Self {
+        Self { blocked: Some(Dispatcher::spawn(runtime, for_blocked, false)), ..self }
     }
 
     pub(crate) async fn insert(&self, key: StorageKey, entry: Entry) -> Result<Inserted, StoreError> {
@@ -139,12 +157,35 @@ impl Queue {
     }
 
     fn send(&self, key: StorageKey, operation: Operation) -> impl Future<Output = Result<Reply, StoreError>> {
-        let (caller, reply) = oneshot::channel();
+        let queued = Instant::now();
         let inbox = if operation.size() > LARGE_VALUE { &self.large } else { &self.small };
-        // A job that cannot be queued is dropped, which its caller sees.
-        let _ = inbox.send(Job { key, operation, queued: Instant::now(), caller });
-        async { reply.await.unwrap_or_else(|_| Err(StoreError::uncertain("the store's task has ended"))) }
+        let reply = submit(inbox, key, operation, queued);
+        async move {
+            let (blocked, inbox) = match (reply.await?, &self.blocked) {
+                (Reply::Blocked(blocked), Some(inbox)) => (blocked, inbox),
+                (reply, _) => return Ok(reply),
+            };
+            let reply = submit(inbox, key, blocked.operation, queued).await;
+            reply.map_err(|error| if blocked.may_have_written { error.after_resend() } else { error })
+        }
     }
+}
+
+fn submit(
+    inbox: &mpsc::UnboundedSender<Job>,
+    key: StorageKey,
+    operation: Operation,
+    queued: Instant,
+) -> impl Future<Output = Result<Reply, StoreError>> {
+    let (caller, reply) = oneshot::channel();
+    // A job that cannot be queued is dropped, which its caller sees.
+    let _ = inbox.send(Job { key, operation, queued, caller });
+    async { reply.await.unwrap_or_else(|_| Err(StoreError::uncertain("the store's task has ended"))) }
+}
+
+/// Takes the first job, if it meets the condition.
+fn pop_if(jobs: &mut VecDeque<Job>, condition: impl FnOnce(&Job) -> bool) -> Option<Job> {
+    if jobs.front().is_some_and(condition) { jobs.pop_front() } else { None }
 }
 
 fn mismatch() -> StoreError {
@@ -156,19 +197,28 @@ struct Dispatcher {
     is_large: bool,
     swaps: VecDeque<Job>,
     others: VecDeque<Job>,
+    answered: VecDeque<Answered>,
     /// How many times their usual time large values get, as learnt from the last ones.
     patience: u32,
 }
 
 struct Batch {
     operations: Vec<(StorageKey, Operation)>,
-    callers: Vec<oneshot::Sender<Result<Reply, StoreError>>>,
+    callers: Vec<Caller>,
     /// More callers of the batch's one large read.
-    sharers: Vec<oneshot::Sender<Result<Reply, StoreError>>>,
+    sharers: Vec<Caller>,
     deadline: Instant,
 }
 
+/// A batch whose callers have yet to get their results.
+struct Answered {
+    callers: Vec<Caller>,
+    results: Vec<Result<Reply, StoreError>>,
+    progress: Progress,
+}
+
 /// How a batch fared in the time that it was given.
+#[derive(Clone, Copy)]
 enum Progress {
     Quick,
     InTime,
@@ -177,10 +227,25 @@ enum Progress {
 }
 
 impl Dispatcher {
+    fn spawn(runtime: &Handle, transport: impl Transport, is_large: bool) -> mpsc::UnboundedSender<Job> {
+        let (sender, inbox) = mpsc::unbounded_channel();
+        let dispatcher = Self {
+            inbox,
+            is_large,
+            swaps: VecDeque::new(),
+            others: VecDeque::new(),
+            answered: VecDeque::new(),
+            patience: 1,
+        };
+        runtime.spawn(dispatcher.run(transport));
+        sender
+    }
+
     async fn run(mut self, transport: impl Transport) {
         let mut sent = FuturesUnordered::new();
         loop {
             let capacity = transport.capacity();
+            self.add_arrived();
             self.refuse_overdue();
             while sent.len() < capacity.batches
                 && let Some(batch) = self.next_batch(capacity.batch_size)
@@ -190,19 +255,41 @@ impl Dispatcher {
             let overdue = self.swaps.front().into_iter().chain(self.others.front()).map(Job::overdue).min();
             tokio::select! {
                 biased;
-                Some(progress) = sent.next() => self.learn(progress),
-                Some(job) = self.inbox.recv() => self.gather(job, capacity.batch_size).await,
+                Some(answered) = sent.next() => {
+                    self.learn(answered.progress);
+                    self.answered.push_back(answered);
+                }
+                () = async {}, if !self.answered.is_empty() => {
+                    self.reply_to_some();
+                    self.gather(capacity.batch_size).await;
+                }
+                // While jobs wait for room, one more is no reason to wake.
+                Some(job) = self.inbox.recv(), if overdue.is_none() => {
+                    self.add(job);
+                    self.gather(capacity.batch_size).await;
+                }
                 () = async { sleep_until(overdue.unwrap_or_else(Instant::now)).await }, if overdue.is_some() => {}
                 else => return,
             }
         }
     }
 
+    /// What these callers send next leaves before the others get their replies, so the store and the
+    /// worker are busy at the same time. With all replies at once, they would take turns.
+    fn reply_to_some(&mut self) {
+        let mut replied = 0;
+        while replied < LEAST_REPLIES
+            && let Some(Answered { callers, results, .. }) = self.answered.pop_front()
+        {
+            replied += callers.len();
+            callers.into_iter().zip(results).for_each(|(caller, result)| _ = caller.send(result));
+        }
+    }
+
     /// Lets the worker run for as long as that brings more operations. A round trip costs both sides
     /// far more than an operation does, and a worker with nothing else to do is not held up.
-    async fn gather(&mut self, first: Job, batch_size: usize) {
+    async fn gather(&mut self, batch_size: usize) {
         let started = Instant::now();
-        self.add(first);
         self.add_arrived();
         while self.swaps.len() + self.others.len() < batch_size && started.elapsed() < LONGEST_GATHERING {
             tokio::task::yield_now().await;
@@ -229,7 +316,7 @@ impl Dispatcher {
     fn refuse_overdue(&mut self) {
         let now = Instant::now();
         for jobs in [&mut self.swaps, &mut self.others] {
-            while let Some(job) = jobs.pop_front_if(|job| job.overdue() <= now) {
+            while let Some(job) = pop_if(jobs, |job| job.overdue() <= now) {
                 let _ = job.caller.send(Err(StoreError::refused("the store is too slow to take more operations")));
             }
         }
@@ -242,8 +329,8 @@ impl Dispatcher {
         let (mut bytes, mut oldest) = (0, None);
         while operations.len() < size {
             let jobs = if self.swaps.is_empty() { &mut self.others } else { &mut self.swaps };
-            let fits = |job: &mut Job| operations.is_empty() || bytes + job.operation.size() <= max_bytes;
-            let Some(job) = jobs.pop_front_if(fits) else { break };
+            let fits = |job: &Job| operations.is_empty() || bytes + job.operation.size() <= max_bytes;
+            let Some(job) = pop_if(jobs, fits) else { break };
             if !job.caller.is_closed() {
                 bytes += job.operation.size();
                 oldest = Some(job.queued.min(oldest.unwrap_or(job.queued)));
@@ -262,7 +349,7 @@ impl Dispatcher {
         Some(Batch { operations, callers, sharers, deadline })
     }
 
-    fn take_readers_of(&mut self, key: StorageKey) -> Vec<oneshot::Sender<Result<Reply, StoreError>>> {
+    fn take_readers_of(&mut self, key: StorageKey) -> Vec<Caller> {
         let is_reader = |job: &Job| job.key == key && matches!(job.operation, Operation::ReadLarge);
         let readers: VecDeque<Job>;
         (readers, self.others) = std::mem::take(&mut self.others).into_iter().partition(is_reader);
@@ -293,7 +380,7 @@ impl Job {
 }
 
 impl Batch {
-    async fn send(self, transport: &impl Transport) -> Progress {
+    async fn send(self, transport: &impl Transport) -> Answered {
         let Self { operations, callers, sharers, deadline } = self;
         let started = Instant::now();
         let results = transport.send(&operations, deadline).await;
@@ -307,7 +394,9 @@ impl Batch {
         if let Some(shared) = results.first() {
             sharers.into_iter().for_each(|sharer| _ = sharer.send(shared.clone()));
         }
-        callers.into_iter().zip(results).for_each(|(caller, result)| _ = caller.send(result));
-        progress
+        Answered { callers, results, progress }
     }
 }
+
+#[cfg(test)]
+mod tests;

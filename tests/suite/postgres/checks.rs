@@ -5,7 +5,7 @@ use idempotent_runtime::store::{Entry, Store, Swap};
 use sqlx::PgPool;
 use test_servers::Postgres;
 
-use super::support::{HOUR, assert_mentions, claim, key, lock_table, refusal, url_for};
+use super::support::{HOUR, assert_mentions, claim, forgetful_server, key, lock_table, refusal, url_for};
 use crate::support::{Backend, World, eventually, program, sleep};
 
 #[actix_web::test]
@@ -81,13 +81,6 @@ async fn a_table_that_becomes_unlogged_runs_nothing_until_it_is_logged_again() {
     assert_mentions(&world.lines("log").join("\n"), &["UNLOGGED"]);
     world.database().run("ALTER TABLE idempotency_records SET LOGGED");
     world.post("/pay").key("k").settled().await.is("201");
-}
-
-/// Without a commit that waits, its log reaches the disk only after 10 seconds.
-fn forgetful_server() -> Postgres {
-    let postgres = Postgres::with(&["fsync=off", "wal_writer_delay=10s", "bgwriter_lru_maxpages=0", "autovacuum=off"]);
-    postgres.run(&format!("{} CREATE TABLE effects ()", PostgresStore::SCHEMA));
-    postgres
 }
 
 #[actix_web::test]

@@ -1,7 +1,9 @@
 //! The PostgreSQL store.
 
+mod batches;
 mod bound;
 mod checks;
+mod gate;
 mod outages;
 mod pgbouncer;
 mod schemas;

@@ -82,7 +82,7 @@ async fn a_late_answer_or_a_caller_that_leaves_closes_no_connection() {
     let store = PostgresStore::connect(postgres.url()).await.unwrap();
     postgres.run(
         "CREATE FUNCTION slowly() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(2.1); RETURN NEW; END';
-         CREATE TRIGGER slowly BEFORE INSERT ON idempotency_records FOR EACH ROW EXECUTE FUNCTION slowly()",
+         CREATE TRIGGER slowly BEFORE INSERT ON idempotency_records EXECUTE FUNCTION slowly()",
     );
     let before = backends(&postgres);
     let leaving = tokio::time::timeout(Duration::from_millis(200), claim(&store, "left"));

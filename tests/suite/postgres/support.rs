@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use idempotent_runtime::store::{Inserted, StorageKey, Store, StoreError};
+use idempotent_runtime::store::{Bytes, Entry, Inserted, StorageKey, Store, StoreError, Swap};
 use idempotent_runtime::{PostgresStore, Scope};
 use sqlx::{Connection, Executor, PgConnection};
 use test_servers::Postgres;
@@ -23,6 +23,17 @@ pub async fn claim(store: &PostgresStore, name: impl ToString) -> Result<(), Sto
     let inserted = store.insert(key(name), "claim".into(), HOUR).await?;
     assert!(inserted == Inserted::Written, "the key was taken");
     Ok(())
+}
+
+pub fn exact(expected: Bytes, new: Option<Entry>) -> Swap {
+    Swap { expected, or_absent: false, max_life: None, new }
+}
+
+/// Without a commit that waits, its log reaches the disk only after 10 seconds.
+pub fn forgetful_server() -> Postgres {
+    let postgres = Postgres::with(&["fsync=off", "wal_writer_delay=10s", "bgwriter_lru_maxpages=0", "autovacuum=off"]);
+    postgres.run(&format!("{} CREATE TABLE effects ()", PostgresStore::SCHEMA));
+    postgres
 }
 
 pub fn url_for(postgres: &Postgres, role: &str) -> String {

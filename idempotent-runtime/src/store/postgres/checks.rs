@@ -53,7 +53,7 @@ pub(super) async fn ensure_table_is_fit(
 /// Takes a random key through its life, in a transaction that is rolled back.
 pub(super) async fn try_every_operation(session: &mut Session, table: &Table) -> Result<(), StoreError> {
     let Table { schema, name, .. } = table;
-    let error = match operations_work(session, name).await {
+    let error = match operations_work(session, table).await {
         Ok(true) => return Ok(()),
         Ok(false) => {
             let cause = format!("the table {name} does not keep what is written; remove its triggers and policies");
@@ -76,7 +76,7 @@ pub(super) async fn try_every_operation(session: &mut Session, table: &Table) ->
     Err(StoreError::refused(format!("cannot use the table {name} ({error}); {fix}")))
 }
 
-async fn operations_work(session: &mut Session, table: &str) -> sqlx::Result<bool> {
+async fn operations_work(session: &mut Session, table: &Table) -> sqlx::Result<bool> {
     let (key, entry) = (StorageKey::random(), Entry { value: "trial".into(), life: Duration::from_secs(60) });
     let renewal = Swap::exact(entry.value.clone(), Some(entry.clone()));
     let operations = [
@@ -84,7 +84,7 @@ async fn operations_work(session: &mut Session, table: &str) -> sqlx::Result<boo
         Operation::Read,
         Operation::Swap(renewal.clone()),
         Operation::Swap(Swap { or_absent: true, ..renewal }),
-        Operation::Swap(Swap::exact(entry.value, None)),
+        Operation::Swap(Swap::exact(entry.value.clone(), None)),
     ];
     session.run(BEGIN_BRIEFLY).await?;
     let (mut statements, mut all_work) = (session.statements(table), true);
@@ -92,6 +92,8 @@ async fn operations_work(session: &mut Session, table: &str) -> sqlx::Result<boo
         let reply = within(DEADLINE, statements.apply(key, operation)).await?;
         all_work &= matches!(reply, Reply::Inserted(Inserted::Written) | Reply::Read(Some(_)) | Reply::Swapped(true));
     }
+    let replies = within(DEADLINE, statements.apply_together(&[(key, Operation::Insert(entry))])).await?;
+    all_work &= matches!(replies[..], [Some(Reply::Inserted(Inserted::Written))]);
     within(DEADLINE, statements.sweep(0)).await?;
     session.run("ROLLBACK").await?;
     Ok(all_work)

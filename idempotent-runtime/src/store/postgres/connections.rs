@@ -29,6 +29,12 @@ const LEAST_TIME: Duration = Duration::from_millis(250);
 
 type Statement<A, T> = for<'a> fn(Statements<'a>, &'a A) -> BoxFuture<'a, sqlx::Result<T>>;
 
+pub(super) struct Ran<T> {
+    pub(super) output: T,
+    /// Whether an earlier copy of the statement was lost with its connection, and so may have run too.
+    pub(super) was_resent: bool,
+}
+
 /// What the supervisor has found.
 #[derive(Clone)]
 pub(super) enum Status {
@@ -96,23 +102,22 @@ impl Connections {
     }
 
     /// Runs a statement, and again on another connection if this one had been closed.
-    pub(super) async fn run<A: Sync, T>(
+    pub(super) async fn run<A: Sync + ?Sized, T>(
         self: &Arc<Self>,
         deadline: Instant,
         arguments: &A,
         statement: Statement<A, T>,
-    ) -> Result<T, StoreError> {
+    ) -> Result<Ran<T>, StoreError> {
         let mut losses = 0;
         let failure = loop {
             let (mut working, table) = match self.take_by(deadline.min(Instant::now() + DEADLINE) - LEAST_TIME).await {
                 Ok(taken) => taken,
                 Err(failure) => break failure,
             };
-            let error = match timeout_at(deadline, statement(working.session.statements(&table.name), arguments)).await
-            {
+            let error = match timeout_at(deadline, statement(working.session.statements(table), arguments)).await {
                 Ok(Ok(output)) => {
                     self.put_back(working);
-                    return Ok(output);
+                    return Ok(Ran { output, was_resent: losses > 0 });
                 }
                 Ok(Err(error)) => error,
                 Err(_) => {

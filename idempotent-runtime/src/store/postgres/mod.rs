@@ -1,9 +1,11 @@
 //! The PostgreSQL store: one row for each key.
 
+mod batch;
 mod checks;
 mod connections;
 mod failure;
 mod orphans;
+mod plans;
 mod pooler;
 mod schema;
 mod session;

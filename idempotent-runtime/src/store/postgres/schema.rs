@@ -3,6 +3,7 @@
 use sqlx::Row;
 
 use super::failure::{self, LOCKED, NO_PRIVILEGE, NO_SCHEMA};
+use super::plans::Plans;
 use super::session::Session;
 use crate::store::StoreError;
 
@@ -28,6 +29,7 @@ pub(super) struct Table {
     pub(super) name: String,
     /// The setting `role` of the connections that use it.
     pub(super) role: String,
+    pub(super) plans: Plans,
 }
 
 /// A table named `idempotency_records`, in any schema.
@@ -68,7 +70,7 @@ pub(super) async fn choose(session: &mut Session, named: Option<&str>, may_creat
         );
     }
     let (role,) = session.row("SELECT current_setting('role')").await.map_err(StoreError::refused)?;
-    Ok(Table { schema, name, role })
+    Ok(Table { schema, name, role, plans: Plans::default() })
 }
 
 /// A second table is only ever created on request.

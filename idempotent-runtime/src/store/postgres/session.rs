@@ -7,6 +7,7 @@ use sqlx::postgres::{PgConnectOptions, PgRow};
 use sqlx::{AssertSqlSafe, ConnectOptions, Executor, FromRow, PgConnection, PgPool};
 use uuid::Uuid;
 
+use super::schema::Table;
 use super::statements::Statements;
 use crate::store::{DEADLINE, StoreError};
 
@@ -63,8 +64,8 @@ impl Session {
         AssertSqlSafe([&self.tag.0, sql].concat())
     }
 
-    pub(super) fn statements<'a>(&'a mut self, table: &'a str) -> Statements<'a> {
-        Statements { connection: &mut self.connection, tag: &self.tag.0, table }
+    pub(super) fn statements<'a>(&'a mut self, table: &'a Table) -> Statements<'a> {
+        Statements { connection: &mut self.connection, tag: &self.tag.0, table, waits_for_locks: true }
     }
 }
 

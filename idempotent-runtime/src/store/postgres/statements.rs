@@ -4,12 +4,15 @@ use std::time::Duration;
 
 use sqlx::{AssertSqlSafe, PgConnection};
 
+use super::schema::Table;
 use crate::store::queue::{LARGE_VALUE, Operation, Reply};
 use crate::store::{Entry, Inserted, StorageKey, Swap, millis};
 
 const INSERT: &str = include_str!("insert.sql");
 const UPSERT: &str = include_str!("upsert.sql");
 const DURABLY: &str = include_str!("durably.sql");
+/// Longer than most commits take, so that it is seldom reached.
+const WAIT_BRIEFLY: &str = "set_config('lock_timeout', '20ms', true) IS NOT NULL";
 
 /// `octet_length` reads only a value's header, so a longer value is not even fetched from the disk.
 const READ: &str = "
@@ -29,13 +32,13 @@ const UPDATE: &str = concat!(
     "UPDATE {table} AS record SET value = $4, expires_at = statement_timestamp() + $5 * interval '1 millisecond'
      WHERE key = $1 AND ",
     matching!(),
-    " RETURNING {durably}"
+    " AND {lock_wait} RETURNING {durably}"
 );
 
 const DELETE: &str = concat!(
     "WITH deleted AS (DELETE FROM {table} AS record WHERE key = $1 AND ",
     matching!(),
-    " RETURNING {durably})
+    " AND {lock_wait} RETURNING {durably})
      SELECT FROM deleted UNION ALL SELECT WHERE $4 AND NOT EXISTS (
          SELECT FROM {table} WHERE key = $1 AND expires_at > statement_timestamp())"
 );
@@ -54,15 +57,25 @@ pub(super) struct Statements<'a> {
     pub(super) connection: &'a mut PgConnection,
     /// A comment that starts each statement.
     pub(super) tag: &'a str,
-    /// Quoted, and with its schema.
-    pub(super) table: &'a str,
+    pub(super) table: &'a Table,
+    /// If not, a statement fails soon after it meets a locked row.
+    pub(super) waits_for_locks: bool,
 }
 
-impl Statements<'_> {
-    fn sql(&self, template: &str) -> AssertSqlSafe<String> {
+impl<'a> Statements<'a> {
+    pub(super) fn untagged(connection: &'a mut PgConnection, table: &'a Table) -> Self {
+        Self { connection, tag: "", table, waits_for_locks: true }
+    }
+
+    pub(super) fn without_waiting(self) -> Self {
+        Self { waits_for_locks: false, ..self }
+    }
+
+    pub(super) fn sql(&self, template: &str) -> AssertSqlSafe<String> {
+        let lock_wait = if self.waits_for_locks { "true" } else { WAIT_BRIEFLY };
+        let statement = template.replace("{lock_wait}", lock_wait).replace("{durably}", DURABLY);
         // The table comes last, because its schema's name may be any text.
-        let statement = template.replace("{durably}", DURABLY).replace("{table}", self.table);
-        AssertSqlSafe([self.tag, &statement].concat())
+        AssertSqlSafe([self.tag, &self.table.plans.comment(), &statement.replace("{table}", &self.table.name)].concat())
     }
 
     pub(super) async fn apply(&mut self, key: StorageKey, operation: &Operation) -> sqlx::Result<Reply> {
@@ -126,14 +139,14 @@ impl Statements<'_> {
     }
 }
 
-fn size_to_sql(bytes: usize) -> i32 {
+pub(super) fn size_to_sql(bytes: usize) -> i32 {
     i32::try_from(bytes).unwrap_or(i32::MAX)
 }
 
-fn to_sql(life: Duration) -> i64 {
+pub(super) fn to_sql(life: Duration) -> i64 {
     i64::try_from(millis(life)).unwrap_or(i64::MAX)
 }
 
-fn from_sql(millis: i64) -> Duration {
+pub(super) fn from_sql(millis: i64) -> Duration {
     Duration::from_millis(u64::try_from(millis).unwrap_or_default())
 }

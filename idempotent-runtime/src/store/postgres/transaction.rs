@@ -164,7 +164,7 @@ async fn write_fence(
     if has_other_role {
         connection.execute(set_role(&table.role)).await?;
     }
-    let holds = Statements { connection, tag: "", table: &table.name }.swap(key, swap).await?;
+    let holds = Statements::untagged(connection, table).swap(key, swap).await?;
     if has_other_role {
         connection.execute(set_role(handler_role)).await?;
     }

@@ -3,28 +3,98 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
+use futures_util::future::{BoxFuture, join_all};
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
-use super::connections::{Connections, WORKING_CONNECTIONS};
-use crate::store::queue::{Capacity, Operation, Queue, Reply, Transport};
+use super::connections::{Connections, Ran, WORKING_CONNECTIONS};
+use super::failure::Failure;
+use super::statements::Statements;
+use crate::store::queue::{Blocked, Capacity, Operation, Queue, Reply, Transport};
 use crate::store::{DEADLINE, StorageKey, StoreError};
 use crate::throttle::Throttle;
 
-/// The other connections are left to small operations.
+/// Few, so that operations gather while these are on their way, and share a commit.
+const BATCHES: Capacity = Capacity { batch_size: 128, batches: 2 };
 const LARGE_AT_ONCE: usize = 2;
+const BLOCKED_AT_ONCE: usize = WORKING_CONNECTIONS - BATCHES.batches - LARGE_AT_ONCE;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Few enough that a sweep's locks last milliseconds.
 const SWEEP_BATCH: u32 = 1000;
 const SCAN_PAGE_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn spawn_queue(runtime: &Handle, connections: &Arc<Connections>) -> Queue {
-    let transport = |at_once| OneByOne { connections: Arc::clone(connections), at_once };
-    Queue::spawn(runtime, transport(WORKING_CONNECTIONS), transport(LARGE_AT_ONCE))
+    let one_by_one = |at_once| OneByOne { connections: Arc::clone(connections), at_once };
+    Queue::spawn(runtime, Batched(Arc::clone(connections)), one_by_one(LARGE_AT_ONCE))
+        .with_blocked(runtime, one_by_one(BLOCKED_AT_ONCE))
 }
 
-/// Sends each operation as a statement of its own.
+/// Sends a batch as one statement, which waits for no locked row.
+struct Batched(Arc<Connections>);
+
+impl Transport for Batched {
+    fn capacity(&self) -> Capacity {
+        BATCHES
+    }
+
+    async fn send(&self, batch: &[(StorageKey, Operation)], deadline: Instant) -> Vec<Result<Reply, StoreError>> {
+        self.send_or_split(batch, deadline, false).await
+    }
+}
+
+impl Batched {
+    /// One operation can roll back its whole batch: its key may have an uncommitted insert, which no
+    /// statement can skip, or the server may refuse its row. The batch is then halved until it is alone.
+    fn send_or_split<'a>(
+        &'a self,
+        batch: &'a [(StorageKey, Operation)],
+        deadline: Instant,
+        may_have_written: bool,
+    ) -> BoxFuture<'a, Vec<Result<Reply, StoreError>>> {
+        Box::pin(async move {
+            let ran = self.0.run(deadline, batch, |statements, batch| Box::pin(try_batch(statements, batch))).await;
+            let (replies, may_have_written) = match ran {
+                Ok(Ran { output, was_resent }) => (output, may_have_written || was_resent),
+                Err(error) => {
+                    return vec![Err(if may_have_written { error.after_resend() } else { error }); batch.len()];
+                }
+            };
+            let blocked = |operation: &Operation| {
+                Reply::Blocked(Box::new(Blocked { operation: operation.clone(), may_have_written }))
+            };
+            match (replies, batch) {
+                (Some(replies), _) => {
+                    let replies = replies.into_iter().zip(batch);
+                    replies.map(|(reply, (_, operation))| Ok(reply.unwrap_or_else(|| blocked(operation)))).collect()
+                }
+                (None, [(_, operation)]) => vec![Ok(blocked(operation))],
+                (None, _) => {
+                    let halves = batch.chunks(batch.len().div_ceil(2));
+                    join_all(halves.map(|half| self.send_or_split(half, deadline, may_have_written))).await.concat()
+                }
+            }
+        })
+    }
+}
+
+/// `None` if the server has rolled it back.
+async fn try_batch(
+    statements: Statements<'_>,
+    batch: &[(StorageKey, Operation)],
+) -> sqlx::Result<Option<Vec<Option<Reply>>>> {
+    let mut statements = statements.without_waiting();
+    let replies = match batch {
+        // Its own statement is quicker.
+        [(key, operation)] => statements.apply(*key, operation).await.map(|reply| vec![Some(reply)]),
+        _ => statements.apply_together(batch).await,
+    };
+    match replies {
+        Err(error) if matches!(Failure::of(&error), Failure::Refused) => Ok(None),
+        replies => replies.map(Some),
+    }
+}
+
+/// Sends each operation as a statement of its own, which waits for its row.
 struct OneByOne {
     connections: Arc<Connections>,
     at_once: usize,
@@ -41,7 +111,7 @@ impl Transport for OneByOne {
                 Box::pin(async move { statements.apply(*key, operation).await })
             })
         });
-        join_all(results).await
+        join_all(results).await.into_iter().map(|ran| Ok(ran?.output)).collect()
     }
 }
 
@@ -51,7 +121,7 @@ pub(super) async fn sweep_forever(connections: Arc<Connections>) {
         let sweep = connections.run(Instant::now() + 2 * DEADLINE, &(), |mut statements, ()| {
             Box::pin(async move { statements.sweep(SWEEP_BATCH).await })
         });
-        let may_be_more = sweep.await.unwrap_or_else(|error| {
+        let may_be_more = sweep.await.map(|ran| ran.output).unwrap_or_else(|error| {
             if let Some(count) = failures.count() {
                 tracing::warn!(%error, count, "cannot delete expired idempotency records");
             }
@@ -73,5 +143,5 @@ pub(super) async fn scan_page(
     let page = connections.run(deadline, &arguments, |mut statements, (after, prefix)| {
         Box::pin(async move { statements.scan(after, prefix).await })
     });
-    page.await
+    Ok(page.await?.output)
 }

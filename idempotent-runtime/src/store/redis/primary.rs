@@ -19,8 +19,8 @@ use crate::store::{DEADLINE, StoreError, until};
 /// The least time between two attempts to connect.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// Larger batches would move in a convoy, and leave the worker idle while a distant server answers.
-const SMALL: Capacity = Capacity { batch_size: 64, batches: 8 };
+/// Larger batches would save some CPU time, but leave the worker idle while the server answers.
+const SMALL: Capacity = Capacity { batch_size: 32, batches: 16 };
 /// Waits for replicas take turns on the connection, so fewer and larger batches are faster.
 const SMALL_WITH_REPLICAS: Capacity = Capacity { batch_size: 512, batches: 2 };
 /// One batch travels while the other is answered. More would only share the same bandwidth.

@@ -1,0 +1,61 @@
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+
+use super::*;
+
+const BATCH_SIZE: usize = 32;
+
+/// Answers each operation at once, with what the function gives.
+struct Answering<F>(F);
+
+impl<F: Fn(&Operation) -> Result<Reply, StoreError> + Send + Sync + 'static> Transport for Answering<F> {
+    fn capacity(&self) -> Capacity {
+        Capacity { batch_size: BATCH_SIZE, batches: 8 }
+    }
+
+    async fn send(&self, batch: &[(StorageKey, Operation)], _: Instant) -> Vec<Result<Reply, StoreError>> {
+        batch.iter().map(|(_, operation)| self.0(operation)).collect()
+    }
+}
+
+fn refusing() -> impl Transport {
+    Answering(|_: &Operation| Err(StoreError::refused("no")))
+}
+
+#[tokio::test]
+async fn what_follows_one_batch_is_sent_before_the_next_batch_gets_its_replies() {
+    let events = Arc::new(Mutex::new(Vec::new()));
+    let log = Arc::clone(&events);
+    let store = Answering(move |operation: &Operation| match operation {
+        Operation::Swap(_) => {
+            log.lock().push("swap sent");
+            Ok(Reply::Swapped(true))
+        }
+        _ => Ok(Reply::Read(None)),
+    });
+    let queue = Queue::spawn(&Handle::current(), store, refusing());
+    let callers = (0..2 * BATCH_SIZE).map(async |_| {
+        queue.read(StorageKey::random()).await.unwrap();
+        events.lock().push("read answered");
+        queue.swap(StorageKey::random(), Swap::exact("old".into(), None)).await.unwrap();
+    });
+    join_all(callers).await;
+    events.lock().dedup();
+    assert_eq!(*events.lock(), ["read answered", "swap sent", "read answered", "swap sent"]);
+}
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+async fn a_blocked_operation_that_is_then_refused_keeps_the_doubt_of_its_batch() {
+    for may_have_written in [false, true] {
+        let blocking = Answering(move |operation: &Operation| {
+            Ok(Reply::Blocked(Box::new(Blocked { operation: operation.clone(), may_have_written })))
+        });
+        let runtime = Handle::current();
+        let queue = Queue::spawn(&runtime, blocking, refusing()).with_blocked(&runtime, refusing());
+        let error = queue.swap(StorageKey::random(), Swap::exact("old".into(), None)).await.unwrap_err();
+        assert_eq!((error.to_string(), error.may_have_written()), ("no".into(), may_have_written));
+    }
+}
