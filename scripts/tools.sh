@@ -49,33 +49,45 @@ unpack() {
     rm -r "$folder/apt"
 }
 
-# Provides `pgbouncer-new`, of version 1.21 or later. If the system's is older, that is Debian 13's,
-# from the system's mirror and with its own C library.
-install_new_pgbouncer() {
-    command -v pgbouncer-new >/dev/null && return 0
-    local program="$tools/usr/bin/pgbouncer-new" root="$tools/trixie" version mirror libraries
+# provide_recent NAME PACKAGE PROGRAM:VERSION..
+# Provides the command NAME, as the first PROGRAM that has at least its VERSION. If there is none, it
+# is the program of Debian 13's PACKAGE.
+provide_recent() {
+    local name=$1 package=$2 candidate program version
+    command -v "$name" >/dev/null && return 0
     mkdir -p "$tools/usr/bin"
-    version=$(pgbouncer --version | sed -n '1s/.* //p')
-    if printf '%s\n' 1.21 "$version" | sort --check=quiet --version-sort; then
-        ln -sf "$(command -v pgbouncer)" "$program"
-    elif [ "$(source /etc/os-release && echo "$ID")" = debian ]; then
-        echo "Unpacking into $root: pgbouncer" >&2
-        mirror=$(source /etc/os-release &&
-            apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $VERSION_CODENAME" | sed -n 1p)
-        mkdir -p "$root"
-        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$root/sources.list"
-        : >"$root/status"
-        unpack "$root" pgbouncer -o "Dir::Etc::SourceList=$root/sources.list" -o Dir::Etc::SourceParts=- \
-            -o "Dir::State::status=$root/status" -o APT::Default-Release=trixie
-        libraries=$(echo "$root"/usr/lib/*-linux-gnu)
-        printf '#!/usr/bin/env bash\nexec %q --library-path %q %q "$@"\n' \
-            "$libraries"/ld-linux-*.so.* "$libraries" "$root/usr/sbin/pgbouncer" >"$program"
-        chmod +x "$program"
-    else
-        echo "Put PgBouncer 1.21 or later on PATH as pgbouncer-new, and run this again." >&2
+    PATH="$tools/usr/bin:$PATH"
+    for candidate in "${@:3}"; do
+        program=$(command -v "${candidate%:*}") || continue
+        version=$("$program" --version | grep -Eo '[0-9]+(\.[0-9]+)+' | sed -n 1p)
+        if printf '%s\n' "${candidate#*:}" "$version" | sort --check=quiet --version-sort; then
+            ln -sf "$program" "$tools/usr/bin/$name"
+            return 0
+        fi
+    done
+    if ! grep -qsx ID=debian /etc/os-release; then
+        echo "Put one of these, or a later version, on PATH as $name, and run this again: ${*:3}" >&2
         exit 1
     fi
-    find_tools
+    unpack_from_debian_13 "$package" "$tools/usr/bin/$name"
+}
+
+# unpack_from_debian_13 PACKAGE COMMAND
+# Takes the package from the system's mirror. COMMAND runs its program with its own C library.
+unpack_from_debian_13() {
+    local package=$1 root="$tools/trixie-$1" mirror libraries
+    echo "Unpacking into $root: $package" >&2
+    mirror=$(source /etc/os-release &&
+        apt-get indextargets --no-release-info --format '$(REPO_URI)' "Release: $VERSION_CODENAME" | sed -n 1p)
+    mkdir -p "$root"
+    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" >"$root/sources.list"
+    : >"$root/status"
+    unpack "$root" "$package" -o "Dir::Etc::SourceList=$root/sources.list" -o Dir::Etc::SourceParts=- \
+        -o "Dir::State::status=$root/status" -o APT::Default-Release=trixie
+    libraries=$(echo "$root"/usr/lib/*-linux-gnu)
+    printf '#!/usr/bin/env bash\nexec %q --library-path %q %q "$@"\n' \
+        "$libraries"/ld-linux-*.so.* "$libraries" "$root"/usr/*bin/"$package" >"$2"
+    chmod +x "$2"
 }
 
 find_tools

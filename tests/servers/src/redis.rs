@@ -14,6 +14,10 @@ pub struct Redis {
     folder: TempDir,
 }
 
+fn usual_program() -> String {
+    std::env::var("REDIS_SERVER").unwrap_or("redis-server".into())
+}
+
 impl Redis {
     pub fn start() -> Self {
         Self::with("")
@@ -21,17 +25,30 @@ impl Redis {
 
     /// With more lines of `redis.conf`, which override the usual ones.
     pub fn with(settings: &str) -> Self {
+        Self::ready(&usual_program(), settings)
+    }
+
+    /// Redis 8.4, Valkey 8.1 or later, which have `SET IFEQ`.
+    pub fn recent(settings: &str) -> Self {
+        Self::ready("redis-server-new", settings)
+    }
+
+    fn ready(program: &str, settings: &str) -> Self {
         let usual = "save \"\"\nappendonly yes\nappendfsync no\nrepl-diskless-sync-delay 0\nunixsocket redis.sock";
-        let redis = Self::launch(&format!("{usual}\n{settings}"), &[]);
+        let redis = Self::launch_program(program, &format!("{usual}\n{settings}"), &[]);
         redis.wait_until_loaded();
         redis
     }
 
     pub(crate) fn launch(settings: &str, arguments: &[&str]) -> Self {
+        Self::launch_program(&usual_program(), settings, arguments)
+    }
+
+    fn launch_program(program: &str, settings: &str, arguments: &[&str]) -> Self {
         let (folder, port) = (TempDir::new().unwrap(), free_port());
         let file = folder.path().join("redis.conf");
         std::fs::write(&file, format!("bind 127.0.0.1\nport {port}\n{settings}\n")).unwrap();
-        let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".into()));
+        let mut command = Command::new(program);
         command.arg(file).args(arguments).current_dir(&folder).stdout(Stdio::null());
         Self { process: Process::listening(command, port), folder }
     }

@@ -16,8 +16,12 @@ fn name(key: &str) -> String {
 /// Applies each fault to the operation that comes after `skip` others in a request. The retries
 /// must then end in an answer of the one run that was allowed to succeed.
 async fn with_each_fault(path: &str, steps: &str, skip: usize) {
+    with_each_fault_on(Redis::start, path, steps, skip).await;
+}
+
+pub(super) async fn with_each_fault_on(server: fn() -> Redis, path: &str, steps: &str, skip: usize) {
     let cases = FAULTS.map(async |fault| {
-        let mut world = World::redis();
+        let mut world = World::on_redis(server());
         let proxy = world.behind_proxy();
         let call = world.post(path).key("k");
         if path == "/rerun" && steps.is_empty() {
@@ -119,7 +123,7 @@ async fn a_stopped_or_frozen_server_runs_nothing() {
 }
 
 /// Finishes a handler after `meanwhile` has done something to the server. Its answer must be replayed.
-async fn finishing_after(world: &mut World, meanwhile: impl AsyncFnOnce(&mut World)) {
+pub(super) async fn finishing_after(world: &mut World, meanwhile: impl AsyncFnOnce(&mut World)) {
     let (call, runs) = (world.post("/pay").key("held"), world.runs());
     let first = call.clone().doing("hold a;size 5000").spawn();
     world.until_runs(runs + 1).await;
@@ -128,13 +132,6 @@ async fn finishing_after(world: &mut World, meanwhile: impl AsyncFnOnce(&mut Wor
     let first = first.await.unwrap().unwrap().is("201");
     call.send().await.replays(&first);
     assert_eq!(world.runs(), runs + 1);
-}
-
-#[actix_web::test]
-async fn flushed_scripts_do_no_harm() {
-    let mut world = World::redis();
-    world.post("/pay").key("warm").send().await.is("201");
-    finishing_after(&mut world, async |world| world.redis_server().run("SCRIPT FLUSH")).await;
 }
 
 #[actix_web::test]

@@ -4,6 +4,7 @@ mod deadline;
 mod failover;
 mod faults;
 mod hosting;
+mod ifeq;
 mod large;
 mod load;
 mod settings;
