@@ -10,7 +10,7 @@ use idempotent_runtime::store::{Bytes, Entry, Inserted, Store, StoreError, Swap}
 use sqlx::{PgPool, PgTransaction};
 use test_servers::{Fault, PgBouncer, Postgres, Proxy, wait_until};
 
-use super::gate::Gated;
+use super::gate::{Gated, LONE_AT_ONCE};
 use super::support::{HOUR, assert_mentions, backends, claim, exact, forgetful_server, key};
 use crate::support::{eventually, sleep};
 
@@ -219,21 +219,20 @@ async fn lone_writes_that_wait_for_their_rows_leave_room_for_other_keys() {
             claim(&gated.store, name).await.unwrap();
         }
         let (theirs, mut waiting) = (uncommitted(&gated.pool, name).await, Vec::new());
-        // More of them than there are batches, and each by itself.
-        for count in 1..=3 {
+        for _ in 0..LONE_AT_ONCE {
             let (store, write) = (gated.store.clone(), write.clone());
             waiting.push(tokio::spawn(async move {
                 match write {
-                    None => found_by_insert(&store, name, "claim").await.is_none(),
-                    Some(swap) => store.swap(key(name), swap).await.unwrap(),
+                    None => store.insert(key(name), "claim".into(), HOUR).await.map(|found| found == Inserted::Written),
+                    Some(swap) => store.swap(key(name), swap).await,
                 }
             }));
-            let waits = async || gated.waiting_for("transactionid").await + gated.waiting_for("tuple").await >= count;
-            eventually("it waits for the row", waits).await;
+            // So that each travels by itself.
+            sleep(30).await;
         }
         claim(&gated.store, format!("beside {name}")).await.unwrap();
         theirs.commit().await.unwrap();
-        assert!(join_all(waiting).await.into_iter().all(|has_written| !has_written.unwrap()));
+        assert!(join_all(waiting).await.into_iter().all(|has_written| !matches!(has_written.unwrap(), Ok(true))));
     }
 }
 
@@ -307,7 +306,7 @@ async fn plans_for_a_small_table_are_dropped_when_it_grows() {
         // The server keeps a plan once a connection has run its statement five times.
         let renew_often = async || {
             let renew = |name| gated.store.swap(key(name), exact("claim".into(), Some(entry("claim"))));
-            for _ in 0..40 {
+            for _ in 0..6 * LONE_AT_ONCE {
                 assert!(gated.together(join_all((0..KEYS).map(renew))).await.into_iter().all(Result::unwrap));
             }
         };

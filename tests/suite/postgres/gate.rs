@@ -7,16 +7,17 @@ use sqlx::{Executor, PgPool};
 use test_servers::Postgres;
 
 use super::support::{exact, key};
-use crate::support::eventually;
+use crate::support::{eventually, sleep};
 
-/// How many batches the store has on their way at one time.
-const BATCHES: i64 = 2;
+/// The store sends nothing more while this many operations are on their way, each by itself.
+pub const LONE_AT_ONCE: i64 = 7;
 
-/// A statement that may delete waits for as long as somebody holds the advisory lock.
+/// A statement that may delete, other than the sweep, waits for as long as somebody holds the advisory lock.
 const GATE: &str = "
     CREATE FUNCTION gate() RETURNS trigger LANGUAGE plpgsql SET lock_timeout = 0
     AS 'BEGIN PERFORM pg_advisory_xact_lock_shared(1); RETURN NULL; END';
-    CREATE TRIGGER gate BEFORE DELETE ON idempotency_records EXECUTE FUNCTION gate()";
+    CREATE TRIGGER gate BEFORE DELETE ON idempotency_records
+    WHEN (current_query() NOT LIKE '%ORDER BY expires_at%') EXECUTE FUNCTION gate()";
 
 pub struct Gated {
     pub store: PostgresStore,
@@ -37,13 +38,15 @@ impl Gated {
 
     /// Keeps the store busy until `operations` has been polled, so that all that it starts is sent together.
     pub async fn together<T>(&self, operations: impl Future<Output = T>) -> T {
+        // Just after a large batch, the store uses fewer connections.
+        sleep(25).await;
         let mut gate = self.pool.begin().await.unwrap();
         gate.execute("SELECT pg_advisory_xact_lock(1)").await.unwrap();
         let mut stuck = Vec::new();
-        while self.waiting_for("advisory").await < BATCHES {
-            let (store, before) = (self.store.clone(), self.waiting_for("advisory").await);
+        for count in 1..=LONE_AT_ONCE {
+            let store = self.store.clone();
             stuck.push(tokio::spawn(async move { store.swap(key("absent"), exact("".into(), None)).await }));
-            eventually("it waits at the gate", async || self.waiting_for("advisory").await > before).await;
+            eventually("it waits at the gate", async || self.backends_at_the_gate().await == count).await;
         }
         let (output, opened) = join(operations, gate.rollback()).await;
         opened.unwrap();
@@ -51,10 +54,8 @@ impl Gated {
         output
     }
 
-    /// How many of the store's operations wait for this kind of lock. Its sweep does not count.
-    pub async fn waiting_for(&self, lock: &str) -> i64 {
-        let waiting =
-            "SELECT count(*) FROM pg_stat_activity WHERE wait_event = $1 AND query NOT LIKE '%ORDER BY expires_at%'";
-        sqlx::query_scalar(waiting).bind(lock).fetch_one(&self.pool).await.unwrap()
+    async fn backends_at_the_gate(&self) -> i64 {
+        let waiting = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'advisory'";
+        sqlx::query_scalar(waiting).fetch_one(&self.pool).await.unwrap()
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::{BoxFuture, join_all};
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
@@ -14,10 +15,14 @@ use crate::store::queue::{Blocked, Capacity, Operation, Queue, Reply, Transport}
 use crate::store::{DEADLINE, StorageKey, StoreError};
 use crate::throttle::Throttle;
 
+const BATCH_SIZE: usize = 128;
 /// Few, so that operations gather while these are on their way, and share a commit.
-const BATCHES: Capacity = Capacity { batch_size: 128, batches: 2 };
+const BATCHES_UNDER_LOAD: usize = 2;
+/// Several commits of a near server. A distant or slow one is better served by more connections.
+const LOAD_LASTS: Duration = Duration::from_millis(20);
 const LARGE_AT_ONCE: usize = 2;
-const BLOCKED_AT_ONCE: usize = WORKING_CONNECTIONS - BATCHES.batches - LARGE_AT_ONCE;
+/// However long these and the large ones take, they leave the batches their connections.
+const BLOCKED_AT_ONCE: usize = WORKING_CONNECTIONS - BATCHES_UNDER_LOAD - LARGE_AT_ONCE;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Few enough that a sweep's locks last milliseconds.
 const SWEEP_BATCH: u32 = 1000;
@@ -25,19 +30,30 @@ const SCAN_PAGE_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn spawn_queue(runtime: &Handle, connections: &Arc<Connections>) -> Queue {
     let one_by_one = |at_once| OneByOne { connections: Arc::clone(connections), at_once };
-    Queue::spawn(runtime, Batched(Arc::clone(connections)), one_by_one(LARGE_AT_ONCE))
-        .with_blocked(runtime, one_by_one(BLOCKED_AT_ONCE))
+    let batched = Batched { connections: Arc::clone(connections), under_load_until: Mutex::new(Instant::now()) };
+    Queue::spawn(runtime, batched, one_by_one(LARGE_AT_ONCE)).with_blocked(runtime, one_by_one(BLOCKED_AT_ONCE))
 }
 
 /// Sends a batch as one statement, which waits for no locked row.
-struct Batched(Arc<Connections>);
+struct Batched {
+    connections: Arc<Connections>,
+    /// Load shows as more operations at once than there are connections. Without it, none waits for another.
+    under_load_until: Mutex<Instant>,
+}
 
 impl Transport for Batched {
     fn capacity(&self) -> Capacity {
-        BATCHES
+        let is_under_load = Instant::now() < *self.under_load_until.lock();
+        Capacity {
+            batch_size: BATCH_SIZE,
+            batches: if is_under_load { BATCHES_UNDER_LOAD } else { WORKING_CONNECTIONS },
+        }
     }
 
     async fn send(&self, batch: &[(StorageKey, Operation)], deadline: Instant) -> Vec<Result<Reply, StoreError>> {
+        if batch.len() > WORKING_CONNECTIONS {
+            *self.under_load_until.lock() = Instant::now() + LOAD_LASTS;
+        }
         self.send_or_split(batch, deadline, false).await
     }
 }
@@ -52,7 +68,8 @@ impl Batched {
         may_have_written: bool,
     ) -> BoxFuture<'a, Vec<Result<Reply, StoreError>>> {
         Box::pin(async move {
-            let ran = self.0.run(deadline, batch, |statements, batch| Box::pin(try_batch(statements, batch))).await;
+            let ran =
+                self.connections.run(deadline, batch, |statements, batch| Box::pin(try_batch(statements, batch))).await;
             let (replies, may_have_written) = match ran {
                 Ok(Ran { output, was_resent }) => (output, may_have_written || was_resent),
                 Err(error) => {
