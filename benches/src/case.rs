@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
-use test_servers::{Process, Redis};
+use test_servers::{Postgres, Process, Redis};
 
 use crate::compare::median;
 use crate::load::{self, Connection, Source};
@@ -17,7 +17,6 @@ const POOL: usize = 10_000;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Traffic {
     First,
-    NoKey,
     Replay,
     /// Answered keys with another amount.
     Reused,
@@ -34,6 +33,8 @@ pub struct Case<'a> {
     pub connections: usize,
     /// Its CPU time counts, and it is emptied before each round of first requests.
     pub redis: Option<&'a Redis>,
+    /// Its CPU time counts.
+    pub postgres: Option<&'a Postgres>,
     pub keeps_keys: bool,
     /// Whether server and Redis share core 0, so that the load on core 1 takes nothing from them.
     pub pinned: bool,
@@ -44,18 +45,24 @@ pub struct Case<'a> {
 pub struct Figures {
     pub rate: f64,
     pub server_cpu: f64,
-    pub redis_cpu: f64,
+    pub store_cpu: f64,
     pub latency: f64,
 }
 
 impl Figures {
     pub fn added_cpu(&self, bare: &Self) -> f64 {
-        self.server_cpu + self.redis_cpu - bare.server_cpu
+        self.server_cpu + self.store_cpu - bare.server_cpu
     }
 }
 
-fn threads(process: &Process) -> impl Iterator<Item = DirEntry> + use<> {
-    std::fs::read_dir(format!("/proc/{}/task", process.id())).unwrap().flatten()
+/// A process that has just ended has none.
+fn threads(process: u32) -> impl Iterator<Item = DirEntry> {
+    std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten()
+}
+
+fn children(process: u32) -> Vec<u32> {
+    let list = std::fs::read_to_string(format!("/proc/{process}/task/{process}/children")).unwrap();
+    list.split_whitespace().map(|child| child.parse().unwrap()).collect()
 }
 
 /// Thread 0 is this one.
@@ -74,7 +81,7 @@ async fn stay_awake() {
     }
 }
 
-fn cpu_micros(process: &Process) -> f64 {
+fn cpu_micros(process: u32) -> f64 {
     let statistics =
         threads(process).filter_map(|thread| std::fs::read_to_string(thread.path().join("schedstat")).ok());
     statistics.map(|line| line.split(' ').next().unwrap().parse::<f64>().unwrap() / 1e3).sum()
@@ -88,7 +95,7 @@ pub async fn runs(server: &Process) -> u64 {
 
 pub fn order(path: &str, id: u64, amount: u16) -> Vec<u8> {
     let mut request = Vec::new();
-    load::request(&mut request, path, id, true, amount, None);
+    load::request(&mut request, path, id, amount, None);
     request
 }
 
@@ -101,9 +108,14 @@ impl<'a> Case<'a> {
             traffic: Traffic::First,
             connections: 64,
             redis,
+            postgres: None,
             keeps_keys: false,
-            pinned: std::env::var("UNPINNED").is_err(),
+            pinned: true,
         }
+    }
+
+    pub fn on_postgres(name: &'a str, server: &'a Process, postgres: &'a Postgres, path: &'static str) -> Self {
+        Self { path, postgres: Some(postgres), ..Self::new(name, server, None).unpinned() }
     }
 
     pub fn unpinned(self) -> Self {
@@ -139,13 +151,23 @@ impl<'a> Case<'a> {
     }
 
     fn runs_each(&self) -> bool {
-        matches!(self.traffic, Traffic::First | Traffic::NoKey)
+        self.traffic == Traffic::First
+    }
+
+    /// Long enough for every connection to send many requests.
+    pub fn round_time(&self) -> Duration {
+        Duration::from_millis(if self.postgres.is_some() || self.connections > 64 { 1000 } else { 250 })
+    }
+
+    fn store_cpu_micros(&self) -> f64 {
+        let backends = self.postgres.map(|postgres| children(postgres.process.id())).unwrap_or_default();
+        backends.into_iter().chain(self.redis.map(|redis| redis.process.id())).map(cpu_micros).sum()
     }
 
     pub async fn source(&self) -> Source {
-        let (path, keyed) = (self.path, self.traffic == Traffic::First);
+        let path = self.path;
         if self.runs_each() {
-            return Rc::new(move |out| load::request(out, path, fastrand::u64(..), keyed, 4200, None));
+            return Rc::new(move |out| load::request(out, path, fastrand::u64(..), 4200, None));
         }
         let (pool, position) = (self.pool().await, Cell::new(0));
         Rc::new(move |out| out.extend_from_slice(&pool[position.replace(position.get() + 1) % pool.len()]))
@@ -157,11 +179,11 @@ impl<'a> Case<'a> {
         if self.pinned {
             let processes = [self.server].into_iter().chain(self.redis.map(|redis| &redis.process));
             processes
-                .flat_map(threads)
+                .flat_map(|process| threads(process.id()))
                 .for_each(|thread| pin(thread.file_name().to_str().unwrap().parse().unwrap(), 0));
             pin(0, 1);
         }
-        let cpu = || (cpu_micros(self.server), self.redis.map_or(0.0, |redis| cpu_micros(&redis.process)));
+        let cpu = || (cpu_micros(self.server.id()), self.store_cpu_micros());
         // Opened before the measurement, and closed after it.
         let mut connections = load::open(self.server.port, self.connections).await;
         let (runs_before, before) = (runs(self.server).await, cpu());
@@ -181,7 +203,7 @@ impl<'a> Case<'a> {
         Figures {
             rate: count as f64 / tally.elapsed.as_secs_f64(),
             server_cpu: (after.0 - before.0) / count as f64,
-            redis_cpu: (after.1 - before.1) / count as f64,
+            store_cpu: (after.1 - before.1) / count as f64,
             latency: 1e6 * median(tally.latencies),
         }
     }

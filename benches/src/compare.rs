@@ -3,8 +3,6 @@
 //! A shared machine changes speed from one second to the next. So cases are compared within each
 //! round, and the median is taken of those comparisons.
 
-use std::time::Duration;
-
 use crate::case::{Case, Figures};
 
 pub fn median(values: impl IntoIterator<Item = f64>) -> f64 {
@@ -37,19 +35,17 @@ pub async fn compare<const N: usize>(title: &str, cases: [Case<'_>; N]) -> Round
         sources.push(case.source().await);
     }
     let mut rounds = Rounds(Vec::new());
-    for _ in 0..=std::env::var("ROUNDS").map_or(41, |rounds| rounds.parse().unwrap()) {
+    for _ in 0..=std::env::var("ROUNDS").map_or(21, |rounds| rounds.parse().unwrap()) {
         let mut round = [Figures::default(); N];
         for ((case, source), figures) in cases.iter().zip(&sources).zip(&mut round) {
-            // Long enough for every connection to send many requests.
-            let millis = (4 * case.connections as u64).clamp(200, 1000);
-            *figures = case.round(source, Duration::from_millis(millis)).await;
+            *figures = case.round(source, case.round_time()).await;
         }
         rounds.0.push(round);
     }
     // The first only warms up.
     rounds.0.remove(0);
 
-    println!("\n| {title} | requests/s | of the first row | server µs | Redis µs | added µs | latency µs |");
+    println!("\n| {title} | requests/s | of the first row | server µs | store µs | added µs | latency µs |");
     println!("|---|---|---|---|---|---|---|");
     for (index, case) in cases.iter().enumerate() {
         println!(
@@ -58,7 +54,7 @@ pub async fn compare<const N: usize>(title: &str, cases: [Case<'_>; N]) -> Round
             rounds.median(|round| round[index].rate),
             rounds.spread(|round| round[index].rate / round[0].rate),
             rounds.median(|round| round[index].server_cpu),
-            rounds.median(|round| round[index].redis_cpu),
+            rounds.median(|round| round[index].store_cpu),
             rounds.median(|round| round[index].added_cpu(&round[0])),
             rounds.median(|round| round[index].latency),
         );

@@ -55,7 +55,6 @@ fn bodies(size: usize) -> Vec<(&'static str, &'static str, String)> {
         ("raw", "application/octet-stream", word(size)),
         ("multipart, one file", MULTIPART, parts(size)),
         ("multipart, 4 KiB parts", MULTIPART, parts(4096)),
-        ("multipart, 20-byte fields", MULTIPART, parts(20)),
         (
             "form",
             "application/x-www-form-urlencoded",

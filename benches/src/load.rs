@@ -12,13 +12,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 /// Writes a request, which `id` makes unique. Without a `body`, it is an order of 200 bytes.
-pub fn request(out: &mut Vec<u8>, path: &str, id: u64, keyed: bool, amount: u16, body: Option<&[u8]>) {
+pub fn request(out: &mut Vec<u8>, path: &str, id: u64, amount: u16, body: Option<&[u8]>) {
     let length = body.map_or(200, <[u8]>::len);
     write!(out, "POST {path} HTTP/1.1\r\nhost: bench\r\nx-user: 4711\r\ncontent-type: application/json\r\ncontent-length: {length}\r\n").unwrap();
-    if keyed {
-        write!(out, "idempotency-key: 7c9e6679-7425-40de-{id:017x}\r\n").unwrap();
-    }
-    out.extend_from_slice(b"\r\n");
+    write!(out, "idempotency-key: 7c9e6679-7425-40de-{id:017x}\r\n\r\n").unwrap();
     match body {
         Some(body) => out.extend_from_slice(body),
         None => write!(

@@ -10,7 +10,6 @@ mod postgres;
 mod server;
 mod stress;
 mod suites;
-mod void;
 
 #[actix_web::main]
 async fn main() {
@@ -28,14 +27,14 @@ async fn main() {
             "durable" => suites::durable().await,
             "paths" => suites::paths().await,
             "steps" => suites::steps().await,
-            "memory" => suites::memory().await,
             "scale" => suites::scale().await,
             "topologies" => suites::topologies().await,
             "delay" => stress::delay().await,
             "wait" => stress::wait().await,
             "overload" => stress::overload().await,
             "soak" => stress::soak().await,
-            "postgres" => postgres::run().await,
+            "postgres" => postgres::peers().await,
+            "expiry" => postgres::expiry().await,
             "fingerprint" => fingerprint::run().await,
             "compile" => compile::run(),
             _ => panic!("unknown benchmark {name}; docs/benchmarks.md lists them"),

@@ -1,71 +1,39 @@
-//! PostgreSQL with its default durability, beside pgbench on the store's own statements.
+//! PostgreSQL with its default durability.
 
-use std::process::Command;
+use std::time::Duration;
 
 use test_servers::Postgres;
 
 use crate::case::{Case, Traffic};
-use crate::compare::{compare, median};
-use crate::server::start;
+use crate::compare::compare;
+use crate::peers::TABLE_BY_HAND;
+use crate::server::{BOOKINGS, start};
 
-fn pgbench(postgres: &Postgres, clients: usize) -> f64 {
-    let bind = |sql: &str, values: &[&str]| {
-        let durably = include_str!("../../idempotent-runtime/src/store/postgres/durably.sql");
-        let sql = sql.replace("{durably}", &format!("\n{durably}")).replace("{table}", "public.idempotency_records");
-        let statement: Vec<&str> = sql.lines().filter(|line| !line.starts_with("--")).collect();
-        values
-            .iter()
-            .zip(1..)
-            .fold(statement.join("\n"), |sql, (value, number)| sql.replace(&format!("${number}"), value))
-    };
-    let bytes = |length: usize| format!("'{}'::bytea", "x".repeat(length));
-    let (key, pending) = ("sha256(int8send(:key))", bytes(110));
-    let claim = bind(
-        include_str!("../../idempotent-runtime/src/store/postgres/insert.sql"),
-        &[key, &pending, "86430000", "32768"],
-    );
-    let finish = bind(
-        include_str!("../../idempotent-runtime/src/store/postgres/upsert.sql"),
-        &[key, &pending, "NULL", &bytes(370), "86400000"],
-    );
-    let script = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&script, format!("\\set key random(1, 1000000000000000)\n{claim};\n{finish};\n")).unwrap();
-
-    let mut command = Command::new("pgbench");
-    command
-        .args(["-n", "-M", "prepared", "-T", "2", "-c", &clients.to_string(), "-f"])
-        .arg(script.path())
-        .arg(postgres.url());
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    String::from_utf8(output.stdout)
-        .unwrap()
-        .split("tps = ")
-        .nth(1)
-        .unwrap()
-        .split(' ')
-        .next()
-        .unwrap()
-        .parse()
-        .unwrap()
+/// Beside code written by hand, and beside a workflow engine.
+pub async fn peers() {
+    let postgres = Postgres::with(&["max_connections=200"]);
+    postgres.run(&format!("{BOOKINGS}; {TABLE_BY_HAND}"));
+    let [ours, by_hand, dbos] = ["postgres", "by-hand", "dbos"].map(|contender| start(contender, &[postgres.url()]));
+    let case = |name, server, path| Case::on_postgres(name, server, &postgres, path);
+    let plain = [case("by hand", &by_hand, "/pay"), case("#[idempotent]", &ours, "/pay")];
+    compare("First request", plain).await;
+    compare("First request, one connection", plain.map(|case| Case { connections: 1, ..case })).await;
+    compare("Replay", plain.map(|case| Case { traffic: Traffic::Replay, ..case })).await;
+    compare("One business write", [case("by hand", &by_hand, "/book"), case("`transaction()`", &ours, "/book")]).await;
+    compare("Three steps", [case("dbos", &dbos, "/pay"), case("`Steps`", &ours, "/steps/3/30")]).await;
 }
 
-pub async fn run() {
+/// First requests whose keys live for 30 seconds, for ten minutes or for `MINUTES`.
+pub async fn expiry() {
+    const SIZES: &str = "SELECT count(*), count(*) FILTER (WHERE expires_at < now()),
+        pg_table_size('idempotency_records') >> 20, pg_indexes_size('idempotency_records') >> 20
+        FROM idempotency_records";
     let postgres = Postgres::with(&[]);
     let server = start("postgres", &[postgres.url()]);
-    let fill =
-        "INSERT INTO idempotency_records SELECT sha256(int4send(n)), repeat('x', 370)::bytea, now() + interval '1 day'
-                FROM generate_series(1, 1000000) AS n; ANALYZE; CHECKPOINT";
-    for (title, preparation) in [("PostgreSQL, new table", "SELECT"), ("PostgreSQL, a million rows more", fill)] {
-        postgres.run(preparation);
-        let first = Case::new("first request", &server, None).unpinned();
-        let rounds = compare(title, [first, Case { name: "replay", traffic: Traffic::Replay, ..first }]).await;
-        for clients in [8, 64] {
-            let rate = median([(); 3].map(|()| pgbench(&postgres, clients)));
-            println!(
-                "\npgbench, {clients} clients: {rate:.0}/s; a first request reaches {:.2} of it",
-                rounds.median(|[first, _]| first.rate) / rate
-            );
-        }
+    let case = Case::on_postgres("expiry", &server, &postgres, "/expiring");
+    println!("\n| minute | requests/s | rows | of them expired | table MiB | indexes MiB |\n|---|---|---|---|---|---|");
+    for minute in 1..=std::env::var("MINUTES").map_or(10, |minutes| minutes.parse().unwrap()) {
+        let figures = case.round(&case.source().await, Duration::from_secs(60)).await;
+        println!("| {minute} | {:.0} | {} |", figures.rate, postgres.run(SIZES).replace('|', " | "));
     }
 }

@@ -7,11 +7,17 @@ use std::time::Duration;
 
 use actix_web::web::{self, Bytes, Json, Path, PayloadConfig, ServiceConfig};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer};
-use idempotent_runtime::{Idempotency, MemoryStore, PostgresStore, RedisStore, Steps, idempotent};
+use idempotent_runtime::{Attempt, Idempotency, MemoryStore, PostgresStore, RedisStore, Steps, idempotent};
 use serde::{Deserialize, Serialize};
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{PgConnection, PgPool};
 use test_servers::{Process, free_port};
 
 use crate::peers;
+
+/// The size of each contender's pool on PostgreSQL.
+pub const POOL_CONNECTIONS: u32 = 32;
+pub const BOOKINGS: &str = "CREATE TABLE bookings (id bigserial PRIMARY KEY, reference text, amount int8)";
 
 static RUNS: AtomicU64 = AtomicU64::new(0);
 
@@ -40,6 +46,17 @@ pub fn charge(order: Order) -> Receipt {
     Receipt { id, status: "succeeded", receipt_url: "https://pay.example/receipts/0123456789abcdefg", order }
 }
 
+/// The one business write of a handler that has a transaction.
+pub async fn book(database: &mut PgConnection, order: &Order) {
+    let insert = sqlx::query("INSERT INTO bookings (reference, amount) VALUES ($1, $2)");
+    insert.bind(&order.order).bind(order.amount as i64).execute(database).await.unwrap();
+}
+
+/// Without the round trip that tests a connection before each use.
+pub fn pool(url: &str) -> PgPool {
+    PgPoolOptions::new().max_connections(POOL_CONNECTIONS).test_before_acquire(false).connect_lazy(url).unwrap()
+}
+
 pub fn user(request: &HttpRequest) -> Option<String> {
     request.headers().get("x-user")?.to_str().ok().map(String::from)
 }
@@ -50,6 +67,17 @@ pub async fn bare(order: Json<Order>) -> HttpResponse {
 
 #[idempotent(ttl = "24h", scope = "user")]
 async fn ours(order: Json<Order>) -> HttpResponse {
+    bare(order).await
+}
+
+#[idempotent(ttl = "30s", scope = "user")]
+async fn expiring(order: Json<Order>) -> HttpResponse {
+    bare(order).await
+}
+
+#[idempotent(ttl = "24h", scope = "user", on_unknown = "rerun")]
+async fn booked(order: Json<Order>, attempt: Attempt) -> HttpResponse {
+    book(&mut attempt.transaction().await.unwrap(), &order).await;
     bare(order).await
 }
 
@@ -94,27 +122,27 @@ async fn bare_echo(body: Bytes) -> HttpResponse {
     HttpResponse::Created().body(body.to_vec())
 }
 
-/// Every contender's Redis keeps no append-only file, so that the disk is no part of the comparison.
+/// For the benchmarks in which the disk is to play no part.
 pub const IN_MEMORY: &str = "appendonly no";
 
 fn routes(app: &mut ServiceConfig) {
     app.route("/pay", web::post().to(ours)).route("/locked", web::post().to(locked));
     app.route("/derived", web::post().to(derived)).route("/endless", web::post().to(endless));
+    app.route("/expiring", web::post().to(expiring)).route("/book", web::post().to(booked));
     app.route("/steps/{count}/{size}", web::post().to(stepped));
     app.route("/slow", web::post().to(slow)).route("/echo", web::post().to(echo));
 }
 
-/// Arguments: port, workers, contender, store.
+/// Arguments: port, contender, store.
 pub async fn serve(arguments: &[String]) {
-    let [port, workers, contender, store @ ..] = arguments else { panic!("too few arguments") };
+    let [port, contender, store @ ..] = arguments else { panic!("too few arguments") };
     let builder = match (contender.as_str(), store) {
         ("redis", [url]) => Idempotency::builder(RedisStore::builder(url).allow_data_loss().connect().await.unwrap()),
         ("sentinel", urls) => {
             Idempotency::builder(RedisStore::sentinel(urls, "redis://payments").connect().await.unwrap())
         }
         ("cluster", urls) => Idempotency::builder(RedisStore::cluster(urls).connect().await.unwrap()),
-        ("postgres", [url]) => Idempotency::builder(PostgresStore::connect(url).await.unwrap()),
-        ("void", _) => Idempotency::builder(crate::void::Void),
+        ("postgres", [url]) => Idempotency::builder(PostgresStore::from_pool(pool(url)).await.unwrap()),
         _ => Idempotency::builder(MemoryStore::with_capacity(8 << 30)),
     };
     let (idempotency, contender, url) =
@@ -122,7 +150,7 @@ pub async fn serve(arguments: &[String]) {
     let app = move || {
         let app = match contender.as_str() {
             "bare" => App::new().route("/pay", web::post().to(bare)).route("/echo", web::post().to(bare_echo)),
-            "idempotent" | "actix-idempotent" | "textbook" => {
+            "idempotent" | "actix-idempotent" | "textbook" | "by-hand" | "dbos" => {
                 App::new().configure(|app| peers::configure(app, &contender, &url))
             }
             _ => App::new().app_data(idempotency.clone()).configure(routes),
@@ -130,19 +158,13 @@ pub async fn serve(arguments: &[String]) {
         app.app_data(PayloadConfig::new(2 << 20))
             .route("/runs", web::post().to(async || RUNS.load(Ordering::Relaxed).to_string()))
     };
-    let server = HttpServer::new(app)
-        .workers(workers.parse().unwrap())
-        .keep_alive(Duration::from_secs(60))
-        .client_request_timeout(Duration::ZERO);
+    let server =
+        HttpServer::new(app).workers(1).keep_alive(Duration::from_secs(60)).client_request_timeout(Duration::ZERO);
     server.bind(format!("127.0.0.1:{port}")).unwrap().run().await.unwrap();
 }
 
 pub fn start(contender: &str, store: &[String]) -> Process {
-    start_with_workers(1, contender, store)
-}
-
-pub fn start_with_workers(workers: usize, contender: &str, store: &[String]) -> Process {
     let (mut command, port) = (Command::new(std::env::current_exe().unwrap()), free_port());
-    command.args(["serve", &port.to_string(), &workers.to_string(), contender]).args(store);
+    command.args(["serve", &port.to_string(), contender]).args(store);
     Process::listening(command, port)
 }

@@ -34,25 +34,29 @@ fn relay(mut from: TcpStream, mut to: TcpStream, delay: Duration) {
     });
 }
 
+/// The URL of `redis`, with each round trip longer by `delay`.
+fn distant(redis: &Redis, delay: Duration) -> String {
+    let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), redis.port());
+    let url = format!("redis://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().map(Result::unwrap) {
+            let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            client.set_nodelay(true).unwrap();
+            relay(client.try_clone().unwrap(), server.try_clone().unwrap(), delay);
+            std::thread::spawn(move || std::io::copy(&mut server, &mut client));
+        }
+    });
+    url
+}
+
 pub async fn delay() {
     let redis = Redis::with(IN_MEMORY);
-    for (millis, connections) in [(1, 64), (1, 256), (2, 256), (5, 256)] {
-        let (listener, port) = (TcpListener::bind("127.0.0.1:0").unwrap(), redis.port());
-        let url = format!("redis://{}", listener.local_addr().unwrap());
-        std::thread::spawn(move || {
-            for mut client in listener.incoming().map(Result::unwrap) {
-                let mut server = TcpStream::connect(("127.0.0.1", port)).unwrap();
-                client.set_nodelay(true).unwrap();
-                relay(client.try_clone().unwrap(), server.try_clone().unwrap(), Duration::from_millis(millis));
-                std::thread::spawn(move || std::io::copy(&mut server, &mut client));
-            }
-        });
-        let server = start("redis", &[url]);
-        let name = format!("{connections} connections");
-        let case = Case { connections, ..Case::new(&name, &server, Some(&redis)).unpinned() };
-        let rounds = compare(&format!("{millis} ms more for a round trip"), [case]).await;
-        let rate = rounds.median(|[figures]| figures.rate);
-        println!("\n{:.2} of the limit of two round trips", rate / (connections as f64 / (2e-3 * millis as f64)));
+    let servers = [0, 1, 2, 5].map(|millis| start("redis", &[distant(&redis, Duration::from_millis(millis))]));
+    for connections in [64, 256] {
+        let case = |name, server| Case { connections, ..Case::new(name, server, Some(&redis)).unpinned() };
+        let [none, one, two, five] = &servers;
+        let cases = [case("no delay", none), case("1 ms", one), case("2 ms", two), case("5 ms", five)];
+        compare(&format!("{connections} connections"), cases).await;
     }
 }
 
@@ -95,7 +99,7 @@ pub async fn overload() {
         let redis = Redis::with(IN_MEMORY);
         let (server, body) = (start(contender, &[redis.url()]), vec![b'x'; 1_000_000]);
         let next: Source =
-            Rc::new(move |out: &mut Vec<u8>| load::request(out, "/echo", fastrand::u64(..), true, 0, Some(&body)));
+            Rc::new(move |out: &mut Vec<u8>| load::request(out, "/echo", fastrand::u64(..), 0, Some(&body)));
         let tally = load::run(&mut load::open(server.port, connections).await, Duration::from_secs(10), &next).await;
         assert_eq!(runs(&server).await, tally.statuses[&201]);
 

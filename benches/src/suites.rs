@@ -6,7 +6,7 @@ use test_servers::{Cluster, Postgres, Redis, Sentinel};
 
 use crate::case::{Case, Traffic};
 use crate::compare::compare;
-use crate::server::{IN_MEMORY, start, start_with_workers};
+use crate::server::{IN_MEMORY, start};
 
 pub async fn peers() {
     let (bare, redis) = (start("bare", &[]), Redis::with(IN_MEMORY));
@@ -39,13 +39,17 @@ pub async fn peers() {
     }
 }
 
-/// Beside the best correct peer, with an append-only file and both cores.
+/// Beside the best correct peer, with an append-only file.
 pub async fn durable() {
-    for setting in ["appendfsync everysec", "appendfsync always"] {
+    for (title, setting, pinned) in [
+        ("everysec, on one core", "appendfsync everysec", true),
+        ("everysec", "appendfsync everysec", false),
+        ("always", "appendfsync always", false),
+    ] {
         let redis = Redis::with(setting);
         let [ours, peer] = ["redis", "idempotent"].map(|contender| start(contender, &[redis.url()]));
-        let case = |name, server| Case::new(name, server, Some(&redis)).unpinned();
-        compare(setting, [case("idempotent", &peer), case("#[idempotent]", &ours)]).await;
+        let case = |name, server| Case { pinned, ..Case::new(name, server, Some(&redis)) };
+        compare(title, [case("idempotent", &peer), case("#[idempotent]", &ours)]).await;
     }
 }
 
@@ -54,12 +58,11 @@ pub async fn paths() {
     let (bare, emptied, kept) = (start("bare", &[]), Redis::with(IN_MEMORY), Redis::with(IN_MEMORY));
     let [fresh, ours, other] = [&emptied, &kept, &kept].map(|redis| start("redis", &[redis.url()]));
     let case = |name, path, traffic| match traffic {
-        Traffic::First | Traffic::NoKey => Case { path, traffic, ..Case::new(name, &fresh, Some(&emptied)) },
+        Traffic::First => Case { path, traffic, ..Case::new(name, &fresh, Some(&emptied)) },
         _ => Case { path, traffic, ..Case::new(name, &ours, Some(&kept)) },
     };
     let cases = [
-        Case { traffic: Traffic::NoKey, ..Case::new("bare handler", &bare, None) },
-        case("no key", "/pay", Traffic::NoKey),
+        Case::new("bare handler", &bare, None),
         case("first request", "/pay", Traffic::First),
         case("first request, derived key", "/derived", Traffic::First),
         case("first request, lock", "/locked", Traffic::First),
@@ -77,8 +80,10 @@ pub async fn steps() {
     let stores = [("memory", vec![]), ("redis", vec![redis.url()]), ("postgres", vec![postgres.url()])];
     for (store, url) in stores {
         let server = start(store, &url);
-        let case =
-            |name, path| Case { path, ..Case::new(name, &server, (store == "redis").then_some(&redis)).unpinned() };
+        let case = |name, path| match store {
+            "postgres" => Case::on_postgres(name, &server, &postgres, path),
+            _ => Case { path, ..Case::new(name, &server, (store == "redis").then_some(&redis)).unpinned() },
+        };
         let cases = [
             case("no `Steps`", "/pay"),
             case("1 step", "/steps/1/30"),
@@ -87,22 +92,6 @@ pub async fn steps() {
             case("3 steps of 100 KiB", "/steps/3/102400"),
         ];
         compare(store, cases).await;
-    }
-}
-
-pub async fn memory() {
-    for workers in [1, 2] {
-        let [bare, ours, void] =
-            ["bare", "memory", "void"].map(|contender| start_with_workers(workers, contender, &[]));
-        let first = Case::new("first request", &ours, None);
-        let cases = [
-            Case::new("bare handler", &bare, None),
-            first,
-            Case { name: "replay", traffic: Traffic::Replay, ..first },
-            Case::new("first request, on a store that keeps nothing", &void, None),
-        ];
-        compare(&format!("MemoryStore, {workers} worker(s)"), cases.map(|case| Case { pinned: workers == 1, ..case }))
-            .await;
     }
 }
 

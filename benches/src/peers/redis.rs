@@ -1,4 +1,4 @@
-//! The other contenders, each at its best: a connection for each worker, and `TCP_NODELAY` where it can be set.
+//! The peers on Redis, with a connection for each worker, and `TCP_NODELAY` where it can be set.
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,7 +17,8 @@ use redis::io::tcp::TcpSettings;
 use redis::{Client, IntoConnectionInfo, cmd};
 use tokio::sync::OnceCell;
 
-use crate::server::{Order, bare, charge, user};
+use super::scoped_key;
+use crate::server::{Order, bare, charge};
 
 const LEASE: Duration = Duration::from_secs(30);
 const TTL: Duration = Duration::from_secs(24 * 60 * 60);
@@ -42,10 +43,6 @@ struct Connections {
     client: Client,
     peer: OnceCell<ValkeyStore>,
     plain: OnceCell<ConnectionManager>,
-}
-
-fn scoped_key(request: &HttpRequest) -> String {
-    format!("{}-{}", user(request).unwrap(), request.headers().get("idempotency-key").unwrap().to_str().unwrap())
 }
 
 async fn with_idempotent(request: HttpRequest, body: Bytes, connections: Data<Connections>) -> HttpResponse {
