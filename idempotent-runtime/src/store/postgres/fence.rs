@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::schema::Table;
+use super::statements::DURABLY;
 use super::{PostgresStore, failure};
 use crate::store::commit::{Commit, Committed};
 use crate::store::{DEADLINE, Entry, StorageKey, Store, StoreError, Swap, async_trait, millis};
@@ -74,7 +75,7 @@ async fn write<T: SqlTransaction>(
     fence: Option<(StorageKey, Swap)>,
 ) -> Result<Committed, T::Error> {
     let Some((key, swap)) = fence else { return transaction.execute(IS_USABLE, &[]).await.map(|_| Committed::Yes) };
-    let (Some(Table { schema, name, role }), Some(Entry { value, life })) =
+    let (Some(Table { schema, name, role, plans }), Some(Entry { value, life })) =
         (store.0.connections.table.get(), &swap.new)
     else {
         return Ok(Committed::NotNow);
@@ -84,7 +85,7 @@ async fn write<T: SqlTransaction>(
         return Ok(Committed::Never(if is_too_strict { TOO_STRICT } else { ELSEWHERE }.into()));
     }
     // The table comes last, because its schema's name may be any text.
-    let sql = FENCE.replace("{durably}", include_str!("durably.sql")).replace("{table}", name);
+    let sql = plans.comment() + &FENCE.replace("{durably}", DURABLY).replace("{table}", name);
     let life = millis(*life).to_string();
     if transaction.execute(&sql, &[key.as_bytes(), &swap.expected, value, life.as_bytes()]).await? > 0 {
         return Ok(Committed::Yes);

@@ -1,10 +1,12 @@
 //! The PostgreSQL store: one row for each key.
 
+mod batch;
 mod checks;
 mod connections;
 mod failure;
 mod fence;
 mod orphans;
+mod plans;
 mod pooler;
 mod schema;
 mod session;
