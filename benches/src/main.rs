@@ -5,6 +5,7 @@ mod compare;
 mod compile;
 mod fingerprint;
 mod load;
+mod on_axum;
 mod peers;
 mod postgres;
 mod server;
@@ -25,6 +26,8 @@ async fn main() {
         match name.as_str() {
             "peers" => suites::peers().await,
             "durable" => suites::durable().await,
+            "axum" => suites::axum().await,
+            "encryption" => suites::encryption().await,
             "paths" => suites::paths().await,
             "steps" => suites::steps().await,
             "scale" => suites::scale().await,

@@ -1,5 +1,6 @@
 //! The server process: one handler, bare or behind one contender.
 
+use std::borrow::Cow;
 use std::convert::Infallible;
 use std::process::Command;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -13,7 +14,7 @@ use sqlx::postgres::PgPoolOptions;
 use sqlx::{PgConnection, PgPool};
 use test_servers::{Process, free_port};
 
-use crate::peers;
+use crate::{on_axum, peers};
 
 /// The size of each contender's pool on PostgreSQL.
 pub const POOL_CONNECTIONS: u32 = 32;
@@ -31,11 +32,11 @@ pub struct Order {
     description: String,
 }
 
-#[derive(Serialize)]
+#[derive(Deserialize, Serialize)]
 pub struct Receipt {
     id: u64,
-    status: &'static str,
-    receipt_url: &'static str,
+    status: Cow<'static, str>,
+    receipt_url: Cow<'static, str>,
     #[serde(flatten)]
     order: Order,
 }
@@ -43,7 +44,12 @@ pub struct Receipt {
 /// The handler that every contender runs: 200 bytes in, 300 out.
 pub fn charge(order: Order) -> Receipt {
     let id = 1_000_000_000 + RUNS.fetch_add(1, Ordering::Relaxed);
-    Receipt { id, status: "succeeded", receipt_url: "https://pay.example/receipts/0123456789abcdefg", order }
+    Receipt {
+        id,
+        status: "succeeded".into(),
+        receipt_url: "https://pay.example/receipts/0123456789abcdefg".into(),
+        order,
+    }
 }
 
 /// The one business write of a handler that has a transaction.
@@ -112,6 +118,18 @@ async fn stepped(shape: Path<(usize, usize)>, order: Json<Order>, mut steps: Ste
     bare(order).await
 }
 
+/// The same payment as a plain function, behind a route with no attribute.
+async fn once(request: HttpRequest, order: Json<Order>) -> HttpResponse {
+    let idempotency = request.app_data::<Idempotency>().unwrap();
+    let once = idempotency.once("payments", &order.order).scope(user(&request).unwrap()).input(&order.0);
+    let order = order.0;
+    HttpResponse::Created().json(once.run(async |_| Ok::<_, Infallible>(charge(order))).await.unwrap())
+}
+
+pub async fn runs() -> String {
+    RUNS.load(Ordering::Relaxed).to_string()
+}
+
 #[idempotent(ttl = "1s")]
 async fn echo(body: Bytes) -> HttpResponse {
     bare_echo(body).await
@@ -129,14 +147,18 @@ fn routes(app: &mut ServiceConfig) {
     app.route("/pay", web::post().to(ours)).route("/locked", web::post().to(locked));
     app.route("/derived", web::post().to(derived)).route("/endless", web::post().to(endless));
     app.route("/expiring", web::post().to(expiring)).route("/book", web::post().to(booked));
-    app.route("/steps/{count}/{size}", web::post().to(stepped));
+    app.route("/steps/{count}/{size}", web::post().to(stepped)).route("/once", web::post().to(once));
     app.route("/slow", web::post().to(slow)).route("/echo", web::post().to(echo));
 }
 
-/// Arguments: port, contender, store.
+/// Arguments: port, contender, store. The contender may start with `axum ` or `sealed `.
 pub async fn serve(arguments: &[String]) {
     let [port, contender, store @ ..] = arguments else { panic!("too few arguments") };
-    let builder = match (contender.as_str(), store) {
+    if let Some(contender) = contender.strip_prefix("axum ") {
+        return on_axum::serve(port, contender, store).await;
+    }
+    let sealed = contender.strip_prefix("sealed ");
+    let builder = match (sealed.unwrap_or(contender), store) {
         ("redis", [url]) => Idempotency::builder(RedisStore::builder(url).allow_data_loss().connect().await.unwrap()),
         ("sentinel", urls) => {
             Idempotency::builder(RedisStore::sentinel(urls, "redis://payments").connect().await.unwrap())
@@ -145,6 +167,7 @@ pub async fn serve(arguments: &[String]) {
         ("postgres", [url]) => Idempotency::builder(PostgresStore::from_pool(pool(url)).await.unwrap()),
         _ => Idempotency::builder(MemoryStore::with_capacity(8 << 30)),
     };
+    let builder = if sealed.is_some() { builder.encrypt([[7; 32]]) } else { builder };
     let (idempotency, contender, url) =
         (builder.user(user).build(), contender.clone(), store.first().cloned().unwrap_or_default());
     let app = move || {
@@ -155,8 +178,7 @@ pub async fn serve(arguments: &[String]) {
             }
             _ => App::new().app_data(idempotency.clone()).configure(routes),
         };
-        app.app_data(PayloadConfig::new(2 << 20))
-            .route("/runs", web::post().to(async || RUNS.load(Ordering::Relaxed).to_string()))
+        app.app_data(PayloadConfig::new(2 << 20)).route("/runs", web::post().to(runs))
     };
     let server =
         HttpServer::new(app).workers(1).keep_alive(Duration::from_secs(60)).client_request_timeout(Duration::ZERO);

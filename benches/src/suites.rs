@@ -53,6 +53,33 @@ pub async fn durable() {
     }
 }
 
+/// Beside the peer's own tower layer, with an append-only file.
+pub async fn axum() {
+    let redis = Redis::with("appendfsync everysec");
+    for (title, pinned) in [("axum, on one core", true), ("axum", false)] {
+        let [ours, peer, bare] = ["axum redis", "axum idempotent", "axum bare"].map(|name| start(name, &[redis.url()]));
+        let case = |name, server| Case { pinned, ..Case::new(name, server, Some(&redis)) };
+        compare(title, [case("idempotent", &peer), case("#[idempotent]", &ours), case("bare handler", &bare)]).await;
+    }
+}
+
+/// On durable stores, with both cores free.
+pub async fn encryption() {
+    let (redis, postgres) = (Redis::with("appendfsync everysec"), Postgres::with(&[]));
+    for (store, url) in [("memory", vec![]), ("redis", vec![redis.url()]), ("postgres", vec![postgres.url()])] {
+        let [clear, sealed] = [store.into(), format!("sealed {store}")].map(|name: String| start(&name, &url));
+        for (title, path) in
+            [("no steps", "/pay"), ("3 steps", "/steps/3/30"), ("3 steps of 100 KiB", "/steps/3/102400")]
+        {
+            let case = |name, server| match store {
+                "postgres" => Case::on_postgres(name, server, &postgres, path),
+                _ => Case { path, ..Case::new(name, server, (store == "redis").then_some(&redis)).unpinned() },
+            };
+            compare(&format!("{store}, {title}"), [case("in the clear", &clear), case("sealed", &sealed)]).await;
+        }
+    }
+}
+
 pub async fn paths() {
     // One Redis is emptied before each round, and the other keeps the keys that are retried.
     let (bare, emptied, kept) = (start("bare", &[]), Redis::with(IN_MEMORY), Redis::with(IN_MEMORY));
@@ -87,6 +114,7 @@ pub async fn steps() {
         let cases = [
             case("no `Steps`", "/pay"),
             case("1 step", "/steps/1/30"),
+            case("`once`", "/once"),
             case("3 steps", "/steps/3/30"),
             case("50 steps", "/steps/50/30"),
             case("3 steps of 100 KiB", "/steps/3/102400"),

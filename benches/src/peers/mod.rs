@@ -8,6 +8,7 @@ use actix_web::HttpRequest;
 use actix_web::web::ServiceConfig;
 
 pub use self::by_hand::TABLE as TABLE_BY_HAND;
+pub use self::redis::valkey_store;
 use crate::server::user;
 
 pub fn configure(app: &mut ServiceConfig, contender: &str, url: &str) {

@@ -23,9 +23,17 @@ use crate::server::{Order, bare, charge};
 const LEASE: Duration = Duration::from_secs(30);
 const TTL: Duration = Duration::from_secs(24 * 60 * 60);
 
+fn client(url: &str) -> Client {
+    Client::open(url.into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true)))
+        .unwrap()
+}
+
+pub async fn valkey_store(url: &str) -> ValkeyStore {
+    ValkeyStore::with_client(client(url)).try_build().await.unwrap()
+}
+
 pub fn configure(app: &mut web::ServiceConfig, contender: &str, url: &str) {
-    let info = url.into_connection_info().unwrap().set_tcp_settings(TcpSettings::default().set_nodelay(true));
-    let client = Client::open(info).unwrap();
+    let client = client(url);
     app.app_data(Data::new(Connections { client, peer: OnceCell::new(), plain: OnceCell::new() }));
     match contender {
         "idempotent" => app.route("/pay", web::post().to(with_idempotent)),
