@@ -25,7 +25,7 @@ pub(super) enum Level {
 }
 
 #[derive(Serialize)]
-pub(super) struct Finding {
+pub(super) struct Diagnosis {
     pub(super) server: String,
     pub(super) check: &'static str,
     pub(super) found: String,
@@ -36,7 +36,7 @@ pub(super) struct Finding {
 /// A check's name, what it found, and what that means.
 type Check = (&'static str, String, (Level, &'static str));
 
-pub(super) async fn examine(idempotency: &Idempotency, backend: Backend) -> Result<Vec<Finding>> {
+pub(super) async fn examine(idempotency: &Idempotency, backend: Backend) -> Result<Vec<Diagnosis>> {
     let mut checks: Vec<(String, Vec<Check>)> = match backend {
         Backend::Redis { primaries, allow_data_loss } => primaries
             .iter()
@@ -45,8 +45,8 @@ pub(super) async fn examine(idempotency: &Idempotency, backend: Backend) -> Resu
         Backend::Postgres(pool) => vec![("PostgreSQL".into(), postgres(&pool).await?)],
     };
     checks.push(("all".into(), vec![latency(idempotency).await]));
-    let findings = checks.into_iter().flat_map(|(server, checks)| {
-        checks.into_iter().map(move |(check, found, (level, meaning))| Finding {
+    let diagnoses = checks.into_iter().flat_map(|(server, checks)| {
+        checks.into_iter().map(move |(check, found, (level, meaning))| Diagnosis {
             server: server.clone(),
             check,
             found,
@@ -54,7 +54,7 @@ pub(super) async fn examine(idempotency: &Idempotency, backend: Backend) -> Resu
             meaning,
         })
     });
-    Ok(findings.collect())
+    Ok(diagnoses.collect())
 }
 
 fn redis(server: &Server, fitness: &Fitness, allow_data_loss: bool) -> Vec<Check> {

@@ -56,7 +56,7 @@ async fn execute(arguments: Arguments) -> Result<Report> {
             change::resolve(&idempotency, key.storage_key(), truth.resolution()?, signature, consent).await
         }
         Command::Erase { key, consent } => change::erase(&idempotency, key.storage_key(), consent).await,
-        Command::Doctor => Ok(report::findings(&doctor::examine(&idempotency, backend).await?)),
+        Command::Doctor => Ok(report::diagnoses(&doctor::examine(&idempotency, backend).await?)),
     }
 }
 

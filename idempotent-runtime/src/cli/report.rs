@@ -3,7 +3,7 @@
 use comfy_table::{Table, presets};
 use serde_json::{Value, json};
 
-use super::doctor::{Finding, Level};
+use super::doctor::{Diagnosis, Level};
 
 pub(super) struct Report {
     pub(super) text: String,
@@ -11,8 +11,8 @@ pub(super) struct Report {
     pub(super) needs_attention: bool,
 }
 
-pub(super) fn findings(findings: &[Finding]) -> Report {
-    let rows = findings.iter().map(|Finding { server, check, found, level, meaning }| {
+pub(super) fn diagnoses(diagnoses: &[Diagnosis]) -> Report {
+    let rows = diagnoses.iter().map(|Diagnosis { server, check, found, level, meaning }| {
         let level = match level {
             Level::Ok => "ok",
             Level::Warning => "warning",
@@ -23,8 +23,8 @@ pub(super) fn findings(findings: &[Finding]) -> Report {
     let header = ["SERVER", "CHECK", "FOUND", "RESULT", "MEANING"].map(String::from);
     Report {
         text: table([header].into_iter().chain(rows)),
-        json: json!(findings),
-        needs_attention: findings.iter().any(|finding| finding.level == Level::Fault),
+        json: json!(diagnoses),
+        needs_attention: diagnoses.iter().any(|diagnosis| diagnosis.level == Level::Fault),
     }
 }
 

@@ -12,17 +12,18 @@ use super::{PostgresStore, failure};
 use crate::store::commit::{Commit, Committed};
 use crate::store::{DEADLINE, Entry, StorageKey, Store, StoreError, Swap, async_trait, millis};
 
-/// $1 the table's schema, $2 the store's role. It gives no row in a transaction that cannot take the fence.
+/// $1 the table, $2 the store's role. It gives no row in a transaction that cannot take the fence.
 ///
 /// The fence locks the key's row, so a server that freezes before its COMMIT must not keep it. Nor may the
 /// handler's locks stay while the fence waits for a locked table. At a stricter isolation level, the
 /// fence would conflict with the attempt's own renewals, and so a handler would fail only when it is slow.
 const PREPARE: &str = "
-    SELECT set_config('idle_in_transaction_session_timeout', '2s', true), set_config('lock_timeout', '2s', true),
-           set_config('idempotent.role', current_setting('role'), true), set_config('role', convert_from($2, 'UTF8'), true)
-    WHERE current_setting('transaction_isolation') = 'read committed' AND EXISTS (
-        SELECT FROM pg_catalog.pg_class AS class JOIN pg_catalog.pg_namespace AS namespace ON namespace.oid = relnamespace
-        WHERE relname = 'idempotency_records' AND nspname = convert_from($1, 'UTF8')::name)";
+    SELECT WHERE CASE WHEN concat(
+        set_config('idle_in_transaction_session_timeout', '2s', true), set_config('lock_timeout', '2s', true),
+        set_config('idempotent.role', current_setting('role'), true), set_config('role', convert_from($2, 'UTF8'), true)
+    ) <> '' THEN
+        current_setting('transaction_isolation') = 'read committed' AND to_regclass(convert_from($1, 'UTF8')) IS NOT NULL
+    END";
 const IS_READ_COMMITTED: &str = "SELECT WHERE current_setting('transaction_isolation') = 'read committed'";
 /// $1 key, $2 expected value, $3 new value, $4 its life in ms. Outside a transaction, the setting of
 /// `PREPARE` is gone again. The handler gets its role back, for its deferred triggers.
@@ -75,12 +76,12 @@ async fn write<T: SqlTransaction>(
     fence: Option<(StorageKey, Swap)>,
 ) -> Result<Committed, T::Error> {
     let Some((key, swap)) = fence else { return transaction.execute(IS_USABLE, &[]).await.map(|_| Committed::Yes) };
-    let (Some(Table { schema, name, role, plans }), Some(Entry { value, life })) =
+    let (Some(Table { name, role, plans, .. }), Some(Entry { value, life })) =
         (store.0.connections.table.get(), &swap.new)
     else {
         return Ok(Committed::NotNow);
     };
-    if transaction.execute(PREPARE, &[schema.as_bytes(), role.as_bytes()]).await? == 0 {
+    if transaction.execute(PREPARE, &[name.as_bytes(), role.as_bytes()]).await? == 0 {
         let is_too_strict = transaction.execute(IS_READ_COMMITTED, &[]).await? == 0;
         return Ok(Committed::Never(if is_too_strict { TOO_STRICT } else { ELSEWHERE }.into()));
     }

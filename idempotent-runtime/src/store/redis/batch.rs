@@ -39,7 +39,7 @@ pub(super) struct Batch<'a> {
     pub(super) is_asking: bool,
 }
 
-pub(super) enum Outcome {
+pub(super) enum Decoded {
     Replied(Reply),
     Failed(StoreError),
     /// An insert that only read has found nothing.
@@ -79,7 +79,7 @@ impl Batch<'_> {
     }
 
     /// One for each operation, in order, from the replies to [`Self::pipeline`].
-    pub(super) fn outcomes(&self, replies: Vec<Value>) -> impl Iterator<Item = Outcome> {
+    pub(super) fn decoded(&self, replies: Vec<Value>) -> impl Iterator<Item = Decoded> {
         let mut replies = without_asking(replies, self.is_asking);
         let mut scripted = Vec::new();
         for (operations, reply) in self.scripted().chunks(self.script_size()).zip(&mut replies) {
@@ -88,7 +88,7 @@ impl Batch<'_> {
         }
         let mut scripted = scripted.into_iter();
         self.operations.iter().map(move |(_, operation)| {
-            let outcome = match self.form(operation) {
+            let result = match self.form(operation) {
                 Form::Insert(_) => replies.next().map(inserted),
                 Form::IfEqual(..) => replies.next().map(swapped_if_equal),
                 Form::Script => scripted.next().flatten().map(|reply| from_script(operation, reply)),
@@ -96,7 +96,7 @@ impl Batch<'_> {
                     replies.next().and_then(|reply| split(reply, 1).pop()).map(|reply| from_script(operation, reply))
                 }
             };
-            outcome.unwrap_or_else(unexpected)
+            result.unwrap_or_else(unexpected)
         })
     }
 
@@ -197,39 +197,39 @@ fn split(reply: Value, count: usize) -> Vec<Value> {
     }
 }
 
-fn inserted(reply: Value) -> Outcome {
+fn inserted(reply: Value) -> Decoded {
     match reply {
-        Value::Nil => Outcome::Replied(Reply::Inserted(Inserted::Written)),
+        Value::Nil => Decoded::Replied(Reply::Inserted(Inserted::Written)),
         Value::BulkString(value) => {
-            Outcome::Replied(Reply::Inserted(Inserted::Found { value: value.into(), life: None }))
+            Decoded::Replied(Reply::Inserted(Inserted::Found { value: value.into(), life: None }))
         }
         Value::ServerError(error) => match error.code() {
-            "WRONGTYPE" => Outcome::Replied(Reply::Large),
+            "WRONGTYPE" => Decoded::Replied(Reply::Large),
             // A full server refuses even a `SET` that would write nothing, but it can still replay.
-            "OOM" => Outcome::NeedsScript,
-            _ => Outcome::Failed(failure(&error)),
+            "OOM" => Decoded::NeedsScript,
+            _ => Decoded::Failed(failure(&error)),
         },
         _ => unexpected(),
     }
 }
 
-fn swapped_if_equal(reply: Value) -> Outcome {
+fn swapped_if_equal(reply: Value) -> Decoded {
     match reply {
-        Value::Okay => Outcome::Replied(Reply::Swapped(true)),
-        Value::ServerError(error) if is_redirect(&error) => Outcome::Failed(failure(&error)),
+        Value::Okay => Decoded::Replied(Reply::Swapped(true)),
+        Value::ServerError(error) if is_redirect(&error) => Decoded::Failed(failure(&error)),
         // It writes neither to an absent key nor to a full server, and leaves `WAIT` nothing to cover.
-        _ => Outcome::NeedsScript,
+        _ => Decoded::NeedsScript,
     }
 }
 
-fn from_script(operation: &Operation, reply: Value) -> Outcome {
-    Outcome::Replied(match (operation, reply) {
-        (_, Value::ServerError(error)) if error.code() == "CROSSSLOT" => return Outcome::CrossSlot,
-        (_, Value::ServerError(error)) => return Outcome::Failed(failure(&error)),
+fn from_script(operation: &Operation, reply: Value) -> Decoded {
+    Decoded::Replied(match (operation, reply) {
+        (_, Value::ServerError(error)) if error.code() == "CROSSSLOT" => return Decoded::CrossSlot,
+        (_, Value::ServerError(error)) => return Decoded::Failed(failure(&error)),
         (Operation::Swap(_), Value::Int(swapped @ (0 | 1))) => Reply::Swapped(swapped == 1),
         (Operation::Swap(_), _) => return unexpected(),
         (_, Value::Int(2)) => Reply::Large,
-        (Operation::Insert(_), Value::Nil) => return Outcome::Absent,
+        (Operation::Insert(_), Value::Nil) => return Decoded::Absent,
         (_, Value::Nil) => Reply::Read(None),
         (_, found) => match (operation, entry(found)) {
             (Operation::Insert(_), Some(Entry { value, life })) => {
@@ -248,6 +248,6 @@ fn entry(reply: Value) -> Option<Entry> {
     Some(Entry { value: value.into(), life: u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis) })
 }
 
-fn unexpected() -> Outcome {
-    Outcome::Failed(StoreError::uncertain("Redis gave a reply of an unexpected type"))
+fn unexpected() -> Decoded {
+    Decoded::Failed(StoreError::uncertain("Redis gave a reply of an unexpected type"))
 }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use redis::{Cmd, FromRedisValue, Value};
 use tokio::time::Instant;
 
-use super::batch::{Batch, Keyed, Outcome};
+use super::batch::{Batch, Decoded, Keyed};
 use super::connection::{Connection, Endpoint};
 use super::context::Context;
 use super::failure::is_from_script;
@@ -39,9 +39,9 @@ pub(super) struct Link {
     doubted: AtomicBool,
 }
 
-/// A batch's first round uses the cheapest commands, and a second does what they have left undone.
+/// A batch's first pass uses the cheapest commands, and a second does what they have left undone.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Round {
+enum Pass {
     Cheapest,
     ScriptsOnly,
 }
@@ -122,34 +122,34 @@ impl Link {
         is_asking: bool,
     ) -> Result<Vec<Result<Reply, StoreError>>, StoreError> {
         let all: Vec<&Keyed> = operations.iter().collect();
-        let mut outcomes = self.round(&all, Round::Cheapest, is_asking).await?;
-        let is_undone = |outcome: &Outcome| matches!(outcome, Outcome::NeedsScript | Outcome::CrossSlot);
-        // A second round can be the first to meet a sharding proxy, which takes a third.
+        let mut decoded = self.pass(&all, Pass::Cheapest, is_asking).await?;
+        let is_undone = |result: &Decoded| matches!(result, Decoded::NeedsScript | Decoded::CrossSlot);
+        // A second pass can be the first to meet a sharding proxy, which takes a third.
         for _ in 0..2 {
-            let undone = all.iter().zip(&mut outcomes).filter(|(_, outcome)| is_undone(outcome));
-            let (undone, places): (Vec<&Keyed>, Vec<&mut Outcome>) = undone.unzip();
+            let undone = all.iter().zip(&mut decoded).filter(|(_, result)| is_undone(result));
+            let (undone, places): (Vec<&Keyed>, Vec<&mut Decoded>) = undone.unzip();
             if undone.is_empty() {
                 break;
             }
-            let again = Box::pin(self.round(&undone, Round::ScriptsOnly, is_asking)).await?;
-            places.into_iter().zip(again).for_each(|(place, outcome)| *place = outcome);
+            let again = Box::pin(self.pass(&undone, Pass::ScriptsOnly, is_asking)).await?;
+            places.into_iter().zip(again).for_each(|(place, result)| *place = result);
         }
-        let results = outcomes.into_iter().map(|outcome| match outcome {
-            Outcome::Replied(reply) => Ok(reply),
-            Outcome::Failed(error) => Err(error),
-            Outcome::Absent => Err(StoreError::refused("Redis is full (OOM), and takes no new key; raise maxmemory")),
-            Outcome::NeedsScript | Outcome::CrossSlot => Err(StoreError::refused("Redis refused: CROSSSLOT")),
+        let results = decoded.into_iter().map(|result| match result {
+            Decoded::Replied(reply) => Ok(reply),
+            Decoded::Failed(error) => Err(error),
+            Decoded::Absent => Err(StoreError::refused("Redis is full (OOM), and takes no new key; raise maxmemory")),
+            Decoded::NeedsScript | Decoded::CrossSlot => Err(StoreError::refused("Redis refused: CROSSSLOT")),
         });
         Ok(results.collect())
     }
 
-    async fn round(&self, operations: &[&Keyed], round: Round, is_asking: bool) -> Result<Vec<Outcome>, StoreError> {
+    async fn pass(&self, operations: &[&Keyed], pass: Pass, is_asking: bool) -> Result<Vec<Decoded>, StoreError> {
         let (checked, before) = self.fitness.lock().clone();
         let batch = Batch {
             operations,
             settings: &self.context.settings,
-            may_insert: round == Round::Cheapest && before.problem().is_none(),
-            use_ifeq: round == Round::Cheapest && self.has_ifeq,
+            may_insert: pass == Pass::Cheapest && before.problem().is_none(),
+            use_ifeq: pass == Pass::Cheapest && self.has_ifeq,
             is_sharded: self.context.is_sharded.load(Relaxed),
             is_asking,
         };
@@ -185,7 +185,7 @@ impl Link {
         if after.problem().is_some() || unconfirmed.is_some() {
             self.doubted.store(true, Relaxed);
         }
-        Ok(batch.outcomes(replies).map(|outcome| judge(outcome, problem, unconfirmed.as_ref())).collect())
+        Ok(batch.decoded(replies).map(|result| judge(result, problem, unconfirmed.as_ref())).collect())
     }
 
     /// Acts on the errors that say something about the server.
@@ -228,19 +228,19 @@ fn wait_for(replicas: u32) -> Cmd {
 }
 
 /// Fails a write that too few replicas have, and whatever could start a handler on an unfit server.
-fn judge(outcome: Outcome, problem: Option<&StoreError>, unconfirmed: Option<&StoreError>) -> Outcome {
-    let failure = match &outcome {
-        Outcome::Replied(Reply::Swapped(_)) => unconfirmed.cloned(),
-        Outcome::Replied(Reply::Inserted(Inserted::Written)) => {
+fn judge(result: Decoded, problem: Option<&StoreError>, unconfirmed: Option<&StoreError>) -> Decoded {
+    let failure = match &result {
+        Decoded::Replied(Reply::Swapped(_)) => unconfirmed.cloned(),
+        Decoded::Replied(Reply::Inserted(Inserted::Written)) => {
             unconfirmed.or(problem).cloned().map(StoreError::after_resend)
         }
-        Outcome::Replied(Reply::Inserted(Inserted::Found { value, .. })) => {
+        Decoded::Replied(Reply::Inserted(Inserted::Found { value, .. })) => {
             problem.filter(|_| !is_finished(value)).cloned()
         }
-        Outcome::Absent => problem.cloned(),
+        Decoded::Absent => problem.cloned(),
         _ => None,
     };
-    failure.map_or(outcome, Outcome::Failed)
+    failure.map_or(result, Decoded::Failed)
 }
 
 /// A claim that finds any other record may go on to take the key with a swap, and swaps always go.
