@@ -244,6 +244,12 @@ impl<'a> From<v1::Record<'a>> for Record<'a> {
     }
 }
 
+/// Whether the stored bytes, sealed or not, are those of a key that has its answer.
+#[cfg(feature = "redis")]
+pub(crate) fn is_finished(stored: &[u8]) -> bool {
+    matches!(stored, [v1::VERSION | VERSION, ANSWERED | NOT_STORED, ..] | [VERSION, RETURNED, ..])
+}
+
 fn encode(head: &[u8], fields: &impl Serialize) -> Bytes {
     // Neither step can fail: every length is known, and the first makes room for the second.
     let size = postcard::serialize_with_flavor(fields, postcard::ser_flavors::Size::default());

@@ -1,6 +1,6 @@
 //! Settings that break the promise, at start-up and later.
 
-use idempotent_runtime::RedisStore;
+use idempotent_runtime::{Idempotency, OnceError, RedisStore, Rejection};
 use test_servers::{Cluster, Redis, Sentinel};
 
 use super::{NO_LOG, logs, until_noticed};
@@ -57,6 +57,22 @@ async fn the_end_of_the_append_only_file_is_noticed() {
     let redis = Redis::start();
     let world = World::new(Backend::Other, [redis.url()]);
     is_noticed(&world, &[redis], [NO_LOG, "appendonly yes"], "--appendonly yes").await;
+}
+
+#[actix_web::test]
+async fn sealed_answers_and_plain_results_are_still_given_meanwhile() {
+    let mut world = World::redis().redeployed("actix", "a");
+    let in_clear = Idempotency::builder(world.store().await).build();
+    let pay_out = async |id: u8, result: u8| in_clear.once("payouts", id).run(async |_| Ok::<_, ()>(result)).await;
+    let first = world.post("/pay").key("done").send().await.is("201");
+    assert_eq!(pay_out(1, 7).await.unwrap(), 7);
+
+    world.redis_server().run::<()>(&format!("CONFIG SET {NO_LOG}"));
+    until_noticed().await;
+    world.post("/pay").key("new").send().await.is("503 unavailable");
+    world.post("/pay").key("done").send().await.replays(&first);
+    assert!(matches!(pay_out(2, 8).await, Err(OnceError::Rejected(Rejection::Unavailable))));
+    assert_eq!((pay_out(1, 9).await.unwrap(), world.runs()), (7, 1));
 }
 
 #[actix_web::test]

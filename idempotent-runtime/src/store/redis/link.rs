@@ -17,7 +17,7 @@ use super::fitness::{Fitness, check_usable};
 use super::server::Server;
 use super::topology::Location;
 use super::trial::{self, Trial};
-use crate::record::Record;
+use crate::record;
 use crate::store::queue::Reply;
 use crate::store::{Inserted, StoreError};
 
@@ -235,15 +235,11 @@ fn judge(result: Decoded, problem: Option<&StoreError>, unconfirmed: Option<&Sto
             unconfirmed.or(problem).cloned().map(StoreError::after_resend)
         }
         Decoded::Replied(Reply::Inserted(Inserted::Found { value, .. })) => {
-            problem.filter(|_| !is_finished(value)).cloned()
+            // A claim that finds any other record may go on to take the key with a swap, and swaps always go.
+            problem.filter(|_| !record::is_finished(value)).cloned()
         }
         Decoded::Absent => problem.cloned(),
         _ => None,
     };
     failure.map_or(result, Decoded::Failed)
-}
-
-/// A claim that finds any other record may go on to take the key with a swap, and swaps always go.
-fn is_finished(value: &[u8]) -> bool {
-    matches!(Record::decode(value), Ok(Record::Answered { .. } | Record::NotStored { .. }))
 }
