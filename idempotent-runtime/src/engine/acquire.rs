@@ -14,7 +14,7 @@ use crate::record::{Fingerprint, Record, Token};
 use crate::rejection::Rejection;
 use crate::store::{Entry, Inserted, StoreError, Swap};
 
-/// A try is repeated only when the key changed between two of its operations.
+/// A try is repeated only when it is outdated.
 const MAX_TRIES: usize = 8;
 
 /// A request with a key.
@@ -44,6 +44,14 @@ pub(super) enum Acquired {
     Key,
     /// The bytes of an answered record.
     Answer(Bytes),
+}
+
+/// How one try to win the key ends.
+enum Tried {
+    Acquired(Acquired),
+    Rejected(Rejection),
+    /// The key has changed between two of the try's operations.
+    Outdated,
 }
 
 /// What is found under a key, and what to do about it.
@@ -87,11 +95,15 @@ impl Acquisition {
     pub(super) async fn run(&mut self, engine: &Engine, claimant: &Claimant<'_>) -> Result<Acquired, Rejection> {
         for _ in 0..MAX_TRIES {
             match self.try_once(engine, claimant).await {
-                Ok(Some(decided)) => {
-                    (self.is_won, self.may_have_landed) = (matches!(decided, Ok(Acquired::Key)), false);
-                    return decided;
+                Ok(Tried::Acquired(acquired)) => {
+                    (self.is_won, self.may_have_landed) = (matches!(acquired, Acquired::Key), false);
+                    return Ok(acquired);
                 }
-                Ok(None) => {}
+                Ok(Tried::Rejected(rejection)) => {
+                    self.may_have_landed = false;
+                    return Err(rejection);
+                }
+                Ok(Tried::Outdated) => {}
                 Err(error) => {
                     // A second claim that was refused may have been the resend of one that landed.
                     self.may_have_landed &= error.may_have_written() || self.second.is_some();
@@ -102,20 +114,15 @@ impl Acquisition {
         Err(Rejection::Unavailable)
     }
 
-    /// `None` if the key changed meanwhile.
-    async fn try_once(
-        &mut self,
-        engine: &Engine,
-        claimant: &Claimant<'_>,
-    ) -> Result<Option<Result<Acquired, Rejection>>, StoreError> {
+    async fn try_once(&mut self, engine: &Engine, claimant: &Claimant<'_>) -> Result<Tried, StoreError> {
         let (key, Entry { value, life }, asked) = (self.first.key, self.first.entry(), Instant::now());
         self.may_have_landed = true;
         let Inserted::Found { value, life } = engine.store.insert(key, value, life).await? else {
             self.second = None;
-            return Ok(Some(Ok(Acquired::Key)));
+            return Ok(Tried::Acquired(Acquired::Key));
         };
         match engine.examine(key, value, life, claimant) {
-            Sighting { action: Action::Replay, record, .. } => Ok(Some(Ok(Acquired::Answer(record)))),
+            Sighting { action: Action::Replay, record, .. } => Ok(Tried::Acquired(Acquired::Answer(record))),
             // Boxed, to keep the future of a first request and of a replay small.
             sighting => Box::pin(self.contend(engine, claimant, sighting, asked)).await,
         }
@@ -127,11 +134,11 @@ impl Acquisition {
         claimant: &Claimant<'_>,
         mut sighting: Sighting,
         asked: Instant,
-    ) -> Result<Option<Result<Acquired, Rejection>>, StoreError> {
+    ) -> Result<Tried, StoreError> {
         let key = self.first.key;
         if sighting.action == Action::ReadLife {
             self.may_have_landed = self.second.is_some();
-            let Some(Entry { value, life }) = engine.store.read(key).await? else { return Ok(None) };
+            let Some(Entry { value, life }) = engine.store.read(key).await? else { return Ok(Tried::Outdated) };
             sighting = engine.examine(key, value, Some(life), claimant);
         }
         let Sighting { stored, record, life, action } = sighting;
@@ -143,23 +150,23 @@ impl Acquisition {
         // The swap fails if the owner's lease has come back to life.
         let max_life = abandoned.as_ref().map(|open| open.retention);
         match (action, abandoned) {
-            (Action::Replay, _) => return Ok(Some(Ok(Acquired::Answer(record)))),
+            (Action::Replay, _) => return Ok(Tried::Acquired(Acquired::Answer(record))),
             (Action::Reject(Rejection::OutcomeUnknown), Some(open)) => {
                 let cause = why_unknown(&open, life.unwrap_or_default());
                 self.unknown_cause = cause.or(Some("it has steps, and this handler takes none"));
-                return Ok(Some(Err(Rejection::OutcomeUnknown)));
+                return Ok(Tried::Rejected(Rejection::OutcomeUnknown));
             }
-            (Action::Reject(rejection), _) => return Ok(Some(Err(rejection))),
+            (Action::Reject(rejection), _) => return Ok(Tried::Rejected(rejection)),
             (Action::Replace(round), _) => self.second = Some(Box::new(self.first.replacing(found, round))),
             (Action::TakeOver, Some(open)) => self.second = Some(Box::new(self.first.taking_over(found, open))),
             // It is written once more, because a store confirms only a write as replicated.
             (Action::Confirm, _) => {}
-            (Action::ReadLife | Action::TakeOver, _) => return Ok(None),
+            (Action::ReadLife | Action::TakeOver, _) => return Ok(Tried::Outdated),
         }
         self.may_have_landed = true;
         let swap = Swap { max_life, ..Swap::exact(stored, Some(self.claim().entry())) };
         let is_won = engine.store.swap(key, swap).await.map_err(StoreError::after_resend)?;
-        Ok(is_won.then_some(Ok(Acquired::Key)))
+        Ok(if is_won { Tried::Acquired(Acquired::Key) } else { Tried::Outdated })
     }
 }
 

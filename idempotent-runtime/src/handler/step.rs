@@ -155,61 +155,53 @@ where
     Proof: FnOnce(&E) -> bool,
     T: Serialize + DeserializeOwned,
 {
-    /// Gives `None` when it has moved on to another phase.
-    fn advance(&mut self, context: &mut Context<'_>) -> Result<Option<Poll<Result<T, E>>>, Stopped> {
+    /// Goes from phase to phase, until the step has its result or must wait.
+    fn advance(&mut self, context: &mut Context<'_>) -> Result<Poll<Result<T, E>>, Stopped> {
         let (run, name) = (self.run, self.name);
-        let mut polled = None;
-        self.phase = match std::mem::replace(&mut self.phase, Phase::Over) {
-            Phase::New { action, look_up, proof } => match (run.meet(name, self.remedies)?, look_up) {
-                (Next::Return(value), _) => return Ok(Some(Poll::Ready(Ok(value)))),
-                (Next::Ask(asked), Some(look_up)) => {
-                    Phase::Asking { asking: Box::pin(look_up(run.provider_key(name))), asked, action, proof }
-                }
-                (Next::Ask(_), None) => return Err(Stopped),
-                (Next::Try, _) => self.record_start(action, proof),
-            },
-            Phase::Asking { mut asking, asked, action, proof } => match asking.as_mut().poll(context) {
-                Poll::Ready(Ok(Some(value))) => {
-                    run.recovered(name, &value);
-                    return Ok(Some(Poll::Ready(Ok(value))));
-                }
-                Poll::Ready(Ok(None)) => {
-                    run.not_found(asked)?;
-                    self.record_start(action, proof)
-                }
-                Poll::Ready(Err(error)) => return Ok(Some(Poll::Ready(Err(error)))),
-                Poll::Pending => {
-                    polled = Some(Poll::Pending);
-                    Phase::Asking { asking, asked, action, proof }
-                }
-            },
-            Phase::Recording { mut recording, mut this_try, action, proof } => {
-                match recording.as_mut().poll(context)? {
-                    Poll::Ready(()) => {
-                        this_try.send()?;
-                        Phase::Acting { acting: Box::pin(action(run.provider_key(name))), this_try, proof }
+        self.phase = loop {
+            self.phase = match std::mem::replace(&mut self.phase, Phase::Over) {
+                Phase::New { action, look_up, proof } => match (run.meet(name, self.remedies)?, look_up) {
+                    (Next::Return(value), _) => return Ok(Poll::Ready(Ok(value))),
+                    (Next::Ask(asked), Some(look_up)) => {
+                        Phase::Asking { asking: Box::pin(look_up(run.provider_key(name))), asked, action, proof }
                     }
-                    Poll::Pending => {
-                        polled = Some(Poll::Pending);
-                        Phase::Recording { recording, this_try, action, proof }
+                    (Next::Ask(_), None) => return Err(Stopped),
+                    (Next::Try, _) => self.record_start(action, proof),
+                },
+                Phase::Asking { mut asking, asked, action, proof } => match asking.as_mut().poll(context) {
+                    Poll::Pending => break Phase::Asking { asking, asked, action, proof },
+                    Poll::Ready(Ok(Some(value))) => {
+                        run.recovered(name, &value);
+                        return Ok(Poll::Ready(Ok(value)));
                     }
+                    Poll::Ready(Ok(None)) => {
+                        run.not_found(asked)?;
+                        self.record_start(action, proof)
+                    }
+                    Poll::Ready(Err(error)) => return Ok(Poll::Ready(Err(error))),
+                },
+                Phase::Recording { mut recording, mut this_try, action, proof } => {
+                    if recording.as_mut().poll(context)?.is_pending() {
+                        break Phase::Recording { recording, this_try, action, proof };
+                    }
+                    this_try.send()?;
+                    Phase::Acting { acting: Box::pin(action(run.provider_key(name))), this_try, proof }
                 }
-            }
-            Phase::Acting { mut acting, this_try, proof } => {
-                this_try.may_go_on()?;
-                if let Poll::Ready(result) = acting.as_mut().poll(context) {
+                Phase::Acting { mut acting, this_try, proof } => {
+                    this_try.may_go_on()?;
+                    let Poll::Ready(result) = acting.as_mut().poll(context) else {
+                        break Phase::Acting { acting, this_try, proof };
+                    };
                     match &result {
                         Ok(value) => this_try.finished(value)?,
                         Err(error) => this_try.failed(proof(error)),
                     }
-                    return Ok(Some(Poll::Ready(result)));
+                    return Ok(Poll::Ready(result));
                 }
-                polled = Some(Poll::Pending);
-                Phase::Acting { acting, this_try, proof }
-            }
-            Phase::Over => return Err(Stopped),
+                Phase::Over => return Err(Stopped),
+            };
         };
-        Ok(polled)
+        Ok(Poll::Pending)
     }
 
     fn record_start(&self, action: Action, proof: Proof) -> Phase<'s, Action, Acting, LookUp, Asking, Proof> {
@@ -230,14 +222,8 @@ where
     type Output = Result<T, E>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        loop {
-            match self.advance(context) {
-                Ok(Some(polled)) => return polled,
-                Ok(None) => {}
-                // The handler gets no error that it could swallow.
-                Err(Stopped) => return Poll::Pending,
-            }
-        }
+        // A handler that is stopped gets no error that it could swallow.
+        self.advance(context).unwrap_or(Poll::Pending)
     }
 }
 

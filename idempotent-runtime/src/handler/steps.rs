@@ -80,7 +80,8 @@ impl Steps {
     }
 
     /// Says that nothing of the steps stands, as after a decline. If the handler then answers with a
-    /// 4xx, or the code of `once` returns an error, the key is freed, and the next request starts afresh under new provider keys.
+    /// 4xx, or the code of `once` returns an error, the key is freed, and the next request starts
+    /// afresh under new provider keys.
     ///
     /// It is for a derived `key`: under a client's key, let the decline be stored.
     ///

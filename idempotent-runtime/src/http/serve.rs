@@ -85,15 +85,13 @@ impl<W: Web> Exchange<W> {
         } else if may_have_key {
             payload = W::watched(payload, breakage.insert(Breakage::default()).clone());
         }
-        let (handling, mut values) = 'prepared: {
-            let refusal = match run.unless_stopped(W::extract(handler, request, payload)).await? {
-                Ok(mut handling) => match run.unless_stopped(gate.reach::<W>(&mut handling)).await? {
-                    Ok(values) => break 'prepared (handling, values),
-                    Err(refusal) => refusal,
-                },
-                Err(refusal) => refusal,
-            };
-            return Box::pin(self.unless_seen_before(refusal, request, body)).await;
+        let mut handling = match run.unless_stopped(W::extract(handler, request, payload)).await? {
+            Ok(handling) => handling,
+            Err(refusal) => return Box::pin(self.unless_seen_before(refusal, request, body)).await,
+        };
+        let mut values = match run.unless_stopped(gate.reach::<W>(&mut handling)).await? {
+            Ok(values) => values,
+            Err(refusal) => return Box::pin(self.unless_seen_before(refusal, request, body)).await,
         };
 
         // Work out the key, the scope and the fingerprint.

@@ -19,6 +19,7 @@ use super::{Entry, Inserted, StorageKey, StoreError, Swap};
 
 /// A value of more bytes than this is large.
 pub(crate) const LARGE_VALUE: usize = 32 << 10;
+
 #[derive(Clone)]
 pub(crate) enum Operation {
     Insert(Entry),
