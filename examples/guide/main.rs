@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use actix_web::web::{Data, Json};
 use actix_web::{App, HttpRequest, HttpResponse, HttpServer, Result, post};
-use idempotent_runtime::{Idempotency, RedisStore, Steps, idempotent};
+use idempotent_runtime::{Idempotency, RedisStore, Steps, Uuid, idempotent};
 use serde::{Deserialize, Serialize};
 
 use self::shop::Shop;
@@ -38,7 +38,7 @@ async fn order(request: HttpRequest, cents: Json<u64>, shop: Data<Shop>) -> Resu
 
 #[derive(Deserialize)]
 struct Checkout {
-    order: usize,
+    order: Uuid,
     card: String,
 }
 

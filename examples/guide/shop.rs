@@ -12,8 +12,8 @@ use crate::Verdict;
 #[derive(Default)]
 pub struct Shop {
     /// The owner and the cents of each.
-    orders: Mutex<Vec<(u64, u64)>>,
-    receipts: Mutex<HashMap<usize, String>>,
+    orders: Mutex<HashMap<Uuid, (u64, u64)>>,
+    receipts: Mutex<HashMap<Uuid, String>>,
     pub bank: Bank,
 }
 
@@ -23,19 +23,18 @@ pub struct Shop {
 pub struct Bank(Mutex<Vec<(Uuid, Verdict)>>);
 
 impl Shop {
-    pub async fn place_order(&self, user: Option<u64>, cents: u64) -> Result<usize> {
-        let order = (user.ok_or_else(|| ErrorUnauthorized("log in"))?, cents);
-        let mut orders = self.orders.lock().unwrap();
-        orders.push(order);
-        Ok(orders.len() - 1)
+    pub async fn place_order(&self, user: Option<u64>, cents: u64) -> Result<Uuid> {
+        let (id, owner) = (Uuid::new_v4(), user.ok_or_else(|| ErrorUnauthorized("log in"))?);
+        self.orders.lock().unwrap().insert(id, (owner, cents));
+        Ok(id)
     }
 
-    pub async fn price(&self, order: usize, user: Option<u64>) -> Result<u64> {
-        let found = self.orders.lock().unwrap().get(order).copied().filter(|(owner, _)| Some(*owner) == user);
+    pub async fn price(&self, order: Uuid, user: Option<u64>) -> Result<u64> {
+        let found = self.orders.lock().unwrap().get(&order).copied().filter(|(owner, _)| Some(*owner) == user);
         found.map(|(_, cents)| cents).ok_or_else(|| ErrorNotFound("no such order"))
     }
 
-    pub async fn mark_paid(&self, order: usize, receipt: &str) -> Result<()> {
+    pub async fn mark_paid(&self, order: Uuid, receipt: &str) -> Result<()> {
         self.receipts.lock().unwrap().insert(order, receipt.into());
         Ok(())
     }
