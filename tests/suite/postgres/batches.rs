@@ -237,6 +237,36 @@ async fn lone_writes_that_wait_for_their_rows_leave_room_for_other_keys() {
 }
 
 #[actix_web::test]
+async fn locked_rows_keep_no_connection_from_large_values_or_duplicates() {
+    const LOCKED: usize = 12;
+    let postgres = Postgres::start();
+    let gated = Gated::on(&postgres).await;
+    let (store, large) = (&gated.store, Bytes::from(vec![7; 40_000]));
+    claim_all(store, 0..LOCKED + 1).await;
+    let mut theirs = gated.pool.begin().await.unwrap();
+    for name in 0..LOCKED {
+        let lock = sqlx::query("SELECT FROM idempotency_records WHERE key = $1 FOR UPDATE");
+        lock.bind(key(name).as_bytes()).execute(&mut *theirs).await.unwrap();
+    }
+    let write = |name, value| store.swap(key(name), exact("claim".into(), Some(entry(value))));
+    let stuck = (0..LOCKED).map(|name| write(name, if name % 2 == 0 { large.clone() } else { "small".into() }));
+    let others = async {
+        assert!(write(LOCKED, large.clone()).await.unwrap());
+        assert!(value_of(store, LOCKED).await == Some(large.clone()));
+        let found = join_all((0..10).map(|_| found_by_insert(store, "clicked often", "claim"))).await;
+        assert_eq!(found.iter().filter(|found| found.is_none()).count(), 1);
+    };
+    let (stuck, ()) = join(join_all(stuck), others).await;
+
+    // None of them is still on the server, from where it could land once the lock ends.
+    assert!(stuck.iter().all(Result::is_err));
+    assert_eq!(postgres.run("SELECT count(*) FROM pg_locks WHERE NOT granted"), "0");
+    assert_mentions(&write(0, "small".into()).await.unwrap_err().to_string(), &["row locked"]);
+    theirs.rollback().await.unwrap();
+    assert!(write(0, large.clone()).await.unwrap());
+}
+
+#[actix_web::test]
 async fn an_operation_that_the_server_refuses_fails_alone() {
     let postgres = Postgres::start();
     let gated = Gated::on(&postgres).await;

@@ -1,8 +1,7 @@
 //! Many operations in one statement, and so in one commit.
 //!
 //! The statement does what needs no waiting. The rest is blocked, and the queue sends it again alone:
-//! a row that is locked or has just changed, a second write to one key, and a swap that does not match
-//! what is committed so far.
+//! a row that is locked or has just changed, and a second write to one key.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,7 +13,7 @@ const BATCH: &str = include_str!("batch.sql");
 
 type Key = [u8; 32];
 /// An aggregate of no rows is NULL.
-type Row = (Vec<Key>, Option<Vec<Key>>, Option<Vec<Option<Vec<u8>>>>, Option<Vec<i64>>, i64);
+type Row = (Vec<Key>, Vec<Key>, Option<Vec<Key>>, Option<Vec<Option<Vec<u8>>>>, Option<Vec<i64>>, i64);
 
 /// The statement's arrays, with a place for each key.
 #[derive(Default)]
@@ -30,6 +29,8 @@ struct Columns<'a> {
 /// What the statement has done.
 struct Done {
     written: HashSet<Key>,
+    /// The keys of the swaps that do not match.
+    unmatched: HashSet<Key>,
     /// The live rows that inserts and reads have met, with `None` for a large one.
     found: HashMap<Key, Option<Entry>>,
 }
@@ -61,11 +62,15 @@ impl Statements<'_> {
             .bind(columns.lives)
             .bind(size_to_sql(LARGE_VALUE))
             .bind(&self.table.name);
-        let (written, keys, values, lives, table_size): Row = query.fetch_one(&mut *self.connection).await?;
+        let (written, unmatched, keys, values, lives, table_size): Row = query.fetch_one(&mut *self.connection).await?;
         self.table.plans.notice_size(table_size);
         let entries = values.into_iter().flatten().zip(lives.into_iter().flatten());
         let entries = entries.map(|(value, life)| Some(Entry { value: value?.into(), life: from_sql(life) }));
-        Ok(Done { written: written.into_iter().collect(), found: keys.into_iter().flatten().zip(entries).collect() })
+        Ok(Done {
+            written: written.into_iter().collect(),
+            unmatched: unmatched.into_iter().collect(),
+            found: keys.into_iter().flatten().zip(entries).collect(),
+        })
     }
 }
 
@@ -91,6 +96,9 @@ impl Done {
     fn reply(&self, key: &StorageKey, operation: &Operation, is_sent: bool) -> Option<Reply> {
         let has_written = is_sent && self.written.contains(key.as_bytes());
         match (operation, self.found.get(key.as_bytes()).cloned()) {
+            (Operation::Swap(_), _) if is_sent && self.unmatched.contains(key.as_bytes()) => {
+                Some(Reply::Swapped(false))
+            }
             (Operation::Swap(_), _) => has_written.then_some(Reply::Swapped(true)),
             (Operation::ReadLarge, _) => None,
             (_, Some(None)) => Some(Reply::Large),

@@ -1,6 +1,7 @@
 -- One operation for each key: $1 key, $2 expected value, $3 whether an absent key matches, $4 most life left,
 -- $5 new value or NULL to delete, $6 new life. With no expected value, it is an insert or a read.
--- $7 most bytes to give, $8 the table. Gives the keys written, the live rows of inserts and reads, and the table's size.
+-- $7 most bytes to give, $8 the table. Gives the keys written, those of swaps that do not match, the live rows of
+-- inserts and reads, and the table's size.
 WITH seen AS MATERIALIZED (
     SELECT asked.*, found.value AS found, found.expires_at,
            CASE WHEN found.expires_at > statement_timestamp()
@@ -12,7 +13,7 @@ WITH seen AS MATERIALIZED (
     FROM unnest((SELECT $1), (SELECT $2), (SELECT $3), (SELECT $4), (SELECT $5), (SELECT $6))
          AS asked (key, expected, or_absent, max_life, value, life)
     LEFT JOIN LATERAL (SELECT value, expires_at FROM {table} WHERE key = asked.key LIMIT 1) AS found ON true
-    WHERE (SELECT {lock_wait} AND {durably} IS NOT NULL)
+    WHERE (SELECT {wait_briefly} AND {durably} IS NOT NULL)
 ), locked AS MATERIALIZED (
     -- Leaves out a row that is locked, or that has changed since it was seen.
     SELECT key, value, life FROM seen, LATERAL (
@@ -36,7 +37,10 @@ WITH seen AS MATERIALIZED (
     ON CONFLICT (key) DO NOTHING
     RETURNING key
 )
-SELECT ARRAY(TABLE updated UNION ALL TABLE deleted UNION ALL TABLE inserted),
+SELECT ARRAY(TABLE updated UNION ALL TABLE deleted UNION ALL TABLE inserted
+             -- To delete what is absent takes no write.
+             UNION ALL SELECT key FROM seen WHERE applies AND found IS NULL AND value IS NULL),
+       ARRAY(SELECT key FROM seen WHERE expected IS NOT NULL AND NOT applies),
        array_agg(key),
        array_agg(CASE WHEN octet_length(found) <= $7 THEN found END),
        array_agg(ceil(extract(epoch FROM expires_at - statement_timestamp()) * 1000)::int8),

@@ -8,7 +8,7 @@ WITH found AS (
 ), written AS (
     INSERT INTO {table} AS record (key, value, expires_at)
     SELECT $1, $2, statement_timestamp() + $3 * interval '1 millisecond'
-    WHERE NOT EXISTS (SELECT FROM found) AND {lock_wait}
+    WHERE NOT EXISTS (SELECT FROM found) AND {wait_briefly}
     ON CONFLICT (key) DO UPDATE SET value = excluded.value, expires_at = excluded.expires_at
     WHERE record.expires_at <= statement_timestamp()
     RETURNING {durably}

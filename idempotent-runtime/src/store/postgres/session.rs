@@ -65,7 +65,7 @@ impl Session {
     }
 
     pub(super) fn statements<'a>(&'a mut self, table: &'a Table) -> Statements<'a> {
-        Statements { connection: &mut self.connection, tag: &self.tag.0, table, waits_for_locks: true }
+        Statements { connection: &mut self.connection, tag: &self.tag.0, table }
     }
 }
 

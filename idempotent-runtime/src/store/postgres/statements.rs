@@ -11,7 +11,7 @@ use crate::store::{Entry, Inserted, StorageKey, Swap, millis};
 const INSERT: &str = include_str!("insert.sql");
 const UPSERT: &str = include_str!("upsert.sql");
 pub(super) const DURABLY: &str = include_str!("durably.sql");
-/// Longer than most commits take, so that it is seldom reached.
+/// A statement that waited for a row would keep its connection from other keys. The time is longer than most commits take.
 const WAIT_BRIEFLY: &str = "set_config('lock_timeout', '20ms', true) IS NOT NULL";
 
 /// `octet_length` reads only a value's header, so a longer value is not even fetched from the disk.
@@ -32,13 +32,13 @@ const UPDATE: &str = concat!(
     "UPDATE {table} AS record SET value = $4, expires_at = statement_timestamp() + $5 * interval '1 millisecond'
      WHERE key = $1 AND ",
     matching!(),
-    " AND {lock_wait} RETURNING {durably}"
+    " AND {wait_briefly} RETURNING {durably}"
 );
 
 const DELETE: &str = concat!(
     "WITH deleted AS (DELETE FROM {table} AS record WHERE key = $1 AND ",
     matching!(),
-    " AND {lock_wait} RETURNING {durably})
+    " AND {wait_briefly} RETURNING {durably})
      SELECT FROM deleted UNION ALL SELECT WHERE $4 AND NOT EXISTS (
          SELECT FROM {table} WHERE key = $1 AND expires_at > statement_timestamp())"
 );
@@ -58,18 +58,11 @@ pub(super) struct Statements<'a> {
     /// A comment that starts each statement.
     pub(super) tag: &'a str,
     pub(super) table: &'a Table,
-    /// If not, a statement fails soon after it meets a locked row.
-    pub(super) waits_for_locks: bool,
 }
 
 impl Statements<'_> {
-    pub(super) fn without_waiting(self) -> Self {
-        Self { waits_for_locks: false, ..self }
-    }
-
     pub(super) fn sql(&self, template: &str) -> AssertSqlSafe<String> {
-        let lock_wait = if self.waits_for_locks { "true" } else { WAIT_BRIEFLY };
-        let statement = template.replace("{lock_wait}", lock_wait).replace("{durably}", DURABLY);
+        let statement = template.replace("{wait_briefly}", WAIT_BRIEFLY).replace("{durably}", DURABLY);
         // The table comes last, because its schema's name may be any text.
         AssertSqlSafe([self.tag, &self.table.plans.comment(), &statement.replace("{table}", &self.table.name)].concat())
     }

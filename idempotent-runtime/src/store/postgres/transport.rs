@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep};
 
 use super::connections::{Connections, Ran, WORKING_CONNECTIONS};
-use super::failure::Failure;
+use super::failure::{self, Failure, LOCKED};
 use super::statements::Statements;
 use crate::store::queue::{Blocked, Capacity, Operation, Queue, Reply, Transport};
 use crate::store::{DEADLINE, StorageKey, StoreError};
@@ -21,7 +21,7 @@ const BATCHES_UNDER_LOAD: usize = 2;
 /// Several commits of a near server. A distant or slow one is better served by more connections.
 const LOAD_LASTS: Duration = Duration::from_millis(20);
 const LARGE_AT_ONCE: usize = 2;
-/// However long these and the large ones take, they leave the batches their connections.
+/// These and the large ones leave the batches their connections.
 const BLOCKED_AT_ONCE: usize = WORKING_CONNECTIONS - BATCHES_UNDER_LOAD - LARGE_AT_ONCE;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(10);
 /// Few enough that a sweep's locks last milliseconds.
@@ -29,36 +29,53 @@ const SWEEP_BATCH: u32 = 1000;
 const SCAN_PAGE_TIME: Duration = Duration::from_secs(60);
 
 pub(super) fn spawn_queue(runtime: &Handle, connections: &Arc<Connections>) -> Queue {
-    let one_by_one = |at_once| OneByOne { connections: Arc::clone(connections), at_once };
-    let batched = Batched { connections: Arc::clone(connections), under_load_until: Mutex::new(Instant::now()) };
-    Queue::spawn(runtime, batched, one_by_one(LARGE_AT_ONCE)).with_blocked(runtime, one_by_one(BLOCKED_AT_ONCE))
+    let sender = |kind| Sender { connections: Arc::clone(connections), kind };
+    let small = sender(Kind::Small { under_load_until: Mutex::new(Instant::now()) });
+    Queue::spawn(runtime, small, sender(Kind::Large)).with_blocked(runtime, sender(Kind::Blocked))
 }
 
 /// Sends a batch as one statement, which waits for no locked row.
-struct Batched {
+struct Sender {
     connections: Arc<Connections>,
-    /// Load shows as more operations at once than there are connections. Without it, none waits for another.
-    under_load_until: Mutex<Instant>,
+    kind: Kind,
 }
 
-impl Transport for Batched {
+enum Kind {
+    /// Load shows as more operations at once than there are connections. Without it, none waits for another.
+    Small {
+        under_load_until: Mutex<Instant>,
+    },
+    Large,
+    Blocked,
+}
+
+/// A reply for each operation, or `None` where it is blocked.
+type Replies = Vec<Option<Reply>>;
+
+impl Transport for Sender {
     fn capacity(&self) -> Capacity {
-        let is_under_load = Instant::now() < *self.under_load_until.lock();
-        Capacity {
-            batch_size: BATCH_SIZE,
-            batches: if is_under_load { BATCHES_UNDER_LOAD } else { WORKING_CONNECTIONS },
-        }
+        let (batch_size, batches) = match &self.kind {
+            Kind::Small { under_load_until } if Instant::now() < *under_load_until.lock() => {
+                (BATCH_SIZE, BATCHES_UNDER_LOAD)
+            }
+            Kind::Small { .. } => (BATCH_SIZE, WORKING_CONNECTIONS),
+            Kind::Large => (1, LARGE_AT_ONCE),
+            Kind::Blocked => (1, BLOCKED_AT_ONCE),
+        };
+        Capacity { batch_size, batches }
     }
 
     async fn send(&self, batch: &[(StorageKey, Operation)], deadline: Instant) -> Vec<Result<Reply, StoreError>> {
-        if batch.len() > WORKING_CONNECTIONS {
-            *self.under_load_until.lock() = Instant::now() + LOAD_LASTS;
+        if let Kind::Small { under_load_until } = &self.kind
+            && batch.len() > WORKING_CONNECTIONS
+        {
+            *under_load_until.lock() = Instant::now() + LOAD_LASTS;
         }
         self.send_or_split(batch, deadline, false).await
     }
 }
 
-impl Batched {
+impl Sender {
     /// One operation can roll back its whole batch: its key may have an uncommitted insert, which no
     /// statement can skip, or the server may refuse its row. The batch is then halved until it is alone.
     fn send_or_split<'a>(
@@ -68,9 +85,13 @@ impl Batched {
         may_have_written: bool,
     ) -> BoxFuture<'a, Vec<Result<Reply, StoreError>>> {
         Box::pin(async move {
-            let ran =
-                self.connections.run(deadline, batch, |statements, batch| Box::pin(try_batch(statements, batch))).await;
-            let (replies, may_have_written) = match ran {
+            // A lone operation's own statement is quicker, but only a batch's passes a locked row at no cost.
+            let is_lone = batch.len() == 1 && !matches!(self.kind, Kind::Blocked);
+            let arguments = (batch, is_lone);
+            let ran = self.connections.run(deadline, &arguments, |statements, &(batch, is_lone)| {
+                Box::pin(try_batch(statements, batch, is_lone))
+            });
+            let (replies, may_have_written) = match ran.await {
                 Ok(Ran { output, was_resent }) => (output, may_have_written || was_resent),
                 Err(error) => {
                     return vec![Err(if may_have_written { error.after_resend() } else { error }); batch.len()];
@@ -94,41 +115,20 @@ impl Batched {
     }
 }
 
-/// `None` if the server has rolled it back.
+/// `None` if the server has rolled it back, and one of its operations may yet succeed.
 async fn try_batch(
-    statements: Statements<'_>,
+    mut statements: Statements<'_>,
     batch: &[(StorageKey, Operation)],
-) -> sqlx::Result<Option<Vec<Option<Reply>>>> {
-    let mut statements = statements.without_waiting();
+    is_lone: bool,
+) -> sqlx::Result<Option<Replies>> {
     let replies = match batch {
-        // Its own statement is quicker.
-        [(key, operation)] => statements.apply(*key, operation).await.map(|reply| vec![Some(reply)]),
+        [(key, operation)] if is_lone => statements.apply(*key, operation).await.map(|reply| vec![Some(reply)]),
         _ => statements.apply_together(batch).await,
     };
     match replies {
-        Err(error) if matches!(Failure::of(&error), Failure::Refused) => Ok(None),
+        Err(error) if failure::code(&error).as_deref() == Some(LOCKED) => Ok(None),
+        Err(error) if batch.len() > 1 && matches!(Failure::of(&error), Failure::Refused) => Ok(None),
         replies => replies.map(Some),
-    }
-}
-
-/// Sends each operation as a statement of its own, which waits for its row.
-struct OneByOne {
-    connections: Arc<Connections>,
-    at_once: usize,
-}
-
-impl Transport for OneByOne {
-    fn capacity(&self) -> Capacity {
-        Capacity { batch_size: 1, batches: self.at_once }
-    }
-
-    async fn send(&self, batch: &[(StorageKey, Operation)], deadline: Instant) -> Vec<Result<Reply, StoreError>> {
-        let results = batch.iter().map(|job| {
-            self.connections.run(deadline, job, |mut statements, (key, operation)| {
-                Box::pin(async move { statements.apply(*key, operation).await })
-            })
-        });
-        join_all(results).await.into_iter().map(|ran| Ok(ran?.output)).collect()
     }
 }
 

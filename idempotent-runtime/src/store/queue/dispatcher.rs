@@ -13,7 +13,7 @@ use super::{Operation, Reply, Transport};
 use crate::store::{DEADLINE, StorageKey, StoreError};
 
 /// Half of an operation's time, so that it has the other half once it is sent.
-const LONGEST_WAIT: Duration = Duration::from_secs(1);
+pub(super) const LONGEST_WAIT: Duration = Duration::from_secs(1);
 const LONGEST_GATHERING: Duration = Duration::from_millis(1);
 /// The fewest replies, of those at hand, that are worth a turn of the worker.
 const LEAST_REPLIES: usize = 16;

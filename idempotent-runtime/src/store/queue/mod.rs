@@ -4,21 +4,26 @@
 //! - One that has waited too long is refused unsent, so it is known not to have been written.
 //! - Swaps go first. They renew and end the attempts that are running, and inserts start new ones.
 //! - Large values travel apart, so they hold up no other operation.
-//! - So does an operation that its batch could not do without waiting.
+//! - One that meets a locked row waits for it here, and not on a connection.
 
 mod dispatcher;
 #[cfg(test)]
 mod tests;
 
+use std::time::Duration;
+
 use tokio::runtime::Handle;
 use tokio::sync::{mpsc, oneshot};
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 
-use self::dispatcher::{Dispatcher, Job, LARGE_BATCH_BYTES};
+use self::dispatcher::{Dispatcher, Job, LARGE_BATCH_BYTES, LONGEST_WAIT};
 use super::{Entry, Inserted, StorageKey, StoreError, Swap};
 
 /// A value of more bytes than this is large.
 pub(crate) const LARGE_VALUE: usize = 32 << 10;
+/// Between the tries of a blocked operation. Most locks last for one commit.
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 #[derive(Clone)]
 pub(crate) enum Operation {
@@ -41,7 +46,7 @@ pub(crate) enum Reply {
     Blocked(Box<Blocked>),
 }
 
-/// An operation that would have held up its batch, and has been left out.
+/// An operation that could not be done without waiting, and has been left out.
 #[derive(Clone)]
 pub(crate) struct Blocked {
     pub(crate) operation: Operation,
@@ -98,21 +103,25 @@ impl Queue {
         Self { small, large, blocked: None }
     }
 
-    /// Sends the operations that come back as [`Blocked`] through this transport, which may wait.
+    /// Sends the operations that come back as [`Blocked`] again, through this transport.
     #[cfg(feature = "postgres")]
     pub(crate) fn with_blocked(self, runtime: &Handle, for_blocked: impl Transport) -> Self {
         Self { blocked: Some(Dispatcher::spawn(runtime, for_blocked, false)), ..self }
     }
 
     pub(crate) async fn insert(&self, key: StorageKey, entry: Entry) -> Result<Inserted, StoreError> {
-        match self.send(key, Operation::Insert(entry)).await? {
-            Reply::Inserted(inserted) => Ok(inserted),
-            Reply::Large => match self.read_large(key).await.map_err(StoreError::before_writing)? {
-                Some(Entry { value, life }) => Ok(Inserted::Found { value, life: Some(life) }),
-                None => Err(StoreError::refused("a record expired while it was read")),
-            },
-            _ => Err(mismatch()),
+        // A large record can expire before it is read, which leaves the key free for the second try.
+        for entry in [entry.clone(), entry] {
+            let found = match self.send(key, Operation::Insert(entry)).await? {
+                Reply::Inserted(inserted) => return Ok(inserted),
+                Reply::Large => self.read_large(key).await.map_err(StoreError::before_writing)?,
+                _ => return Err(mismatch()),
+            };
+            if let Some(Entry { value, life }) = found {
+                return Ok(Inserted::Found { value, life: Some(life) });
+            }
         }
+        Err(StoreError::refused("a record keeps expiring while it is read"))
     }
 
     pub(crate) async fn read(&self, key: StorageKey) -> Result<Option<Entry>, StoreError> {
@@ -142,14 +151,36 @@ impl Queue {
         let inbox = if operation.size() > LARGE_VALUE { &self.large } else { &self.small };
         let reply = submit(inbox, key, operation, queued);
         async move {
-            let (blocked, inbox) = match (reply.await?, &self.blocked) {
-                (Reply::Blocked(blocked), Some(inbox)) => (blocked, inbox),
-                (reply, _) => return Ok(reply),
-            };
-            let reply = submit(inbox, key, blocked.operation, queued).await;
-            reply.map_err(|error| if blocked.may_have_written { error.after_resend() } else { error })
+            match (reply.await?, &self.blocked) {
+                (Reply::Blocked(blocked), Some(inbox)) => Box::pin(resend(inbox, key, blocked, queued)).await,
+                (reply, _) => Ok(reply),
+            }
         }
     }
+}
+
+/// Tries a blocked operation again, for as long as any operation may wait.
+async fn resend(
+    inbox: &mpsc::UnboundedSender<Job>,
+    key: StorageKey,
+    mut blocked: Box<Blocked>,
+    queued: Instant,
+) -> Result<Reply, StoreError> {
+    let (mut pause, mut may_have_written) = (FIRST_PAUSE, blocked.may_have_written);
+    let error = loop {
+        blocked = match submit(inbox, key, blocked.operation, queued).await {
+            Ok(Reply::Blocked(again)) => again,
+            Ok(reply) => return Ok(reply),
+            Err(error) => break error,
+        };
+        may_have_written |= blocked.may_have_written;
+        if queued.elapsed() + pause >= LONGEST_WAIT {
+            break StoreError::refused("another transaction keeps a key's row locked; pg_locks shows which");
+        }
+        sleep(pause).await;
+        pause = LONGEST_PAUSE.min(pause * 2);
+    };
+    Err(if may_have_written { error.after_resend() } else { error })
 }
 
 fn submit(

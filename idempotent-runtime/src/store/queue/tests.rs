@@ -46,6 +46,15 @@ async fn what_follows_one_batch_is_sent_before_the_next_batch_gets_its_replies()
     assert_eq!(*events.lock(), ["read answered", "swap sent", "read answered", "swap sent"]);
 }
 
+#[tokio::test]
+async fn an_insert_takes_a_key_whose_large_record_expires_before_it_is_read() {
+    let replies = Mutex::new(vec![Reply::Inserted(Inserted::Written), Reply::Large]);
+    let small = Answering(move |_: &Operation| Ok(replies.lock().pop().unwrap()));
+    let queue = Queue::spawn(&Handle::current(), small, Answering(|_: &Operation| Ok(Reply::Read(None))));
+    let inserted = queue.insert(StorageKey::random(), Entry { value: "claim".into(), life: LONGEST_WAIT }).await;
+    assert!(inserted.unwrap() == Inserted::Written);
+}
+
 #[cfg(feature = "postgres")]
 #[tokio::test]
 async fn a_blocked_operation_that_is_then_refused_keeps_the_doubt_of_its_batch() {
