@@ -55,8 +55,9 @@ pub async fn durable() {
 
 /// Beside the peer's own tower layer, with an append-only file.
 pub async fn axum() {
-    let redis = Redis::with("appendfsync everysec");
     for (title, pinned) in [("axum, on one core", true), ("axum", false)] {
+        // A process that has been pinned stays so.
+        let redis = Redis::with("appendfsync everysec");
         let [ours, peer, bare] = ["axum redis", "axum idempotent", "axum bare"].map(|name| start(name, &[redis.url()]));
         let case = |name, server| Case { pinned, ..Case::new(name, server, Some(&redis)) };
         compare(title, [case("idempotent", &peer), case("#[idempotent]", &ours), case("bare handler", &bare)]).await;
