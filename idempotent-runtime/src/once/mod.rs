@@ -194,8 +194,9 @@ impl Once {
         let fingerprint = Request { method, path: "", content: Content::Value(input), also: None }
             .fingerprint(&scope, Rules::Version2);
         let details = Details::starting_now(&scope, &self.key, method, namespace, &self.note).encode();
+        let is_same = |recorded: &Fingerprint| *recorded == fingerprint;
         let needs = Needs {
-            key: Some(Keyed { key, fingerprint, is_same: &|recorded: &Fingerprint| *recorded == fingerprint, details }),
+            key: Some(Keyed { key, fingerprint, is_same: &is_same, details }),
             lock: (!self.lock.is_empty()).then(|| StorageKey::for_lock(&self.lock)),
             terms: Terms { max_response: self.max_result, ..Terms::of(self.times.or(engine.settings.times))? },
             caller: engine.load.caller(&scope),
