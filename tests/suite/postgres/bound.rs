@@ -118,7 +118,7 @@ async fn a_commit_that_waits_for_a_standby_is_not_replayed_before_it_ends() {
     world.database().run("CREATE TABLE effects ()");
     let call = world.post("/pay").doing("sql INSERT INTO effects DEFAULT VALUES;hold b");
     let unconfirmed = call.clone().key("k").spawn();
-    world.until_runs(1).await;
+    world.until_label_is_recorded().await;
     lose_the_standby(world.database());
     world.release("b");
     unconfirmed.await.unwrap().unwrap().is("503 unavailable");

@@ -94,7 +94,7 @@ async fn reading_a_lease_survives_each_fault() {
         let proxy = world.behind_proxy();
         world.add_node();
         let first = world.post("/pay").key("k").doing("hold a").spawn();
-        world.until_runs(1).await;
+        world.until_label_is_recorded().await;
         proxy.trap("idem:", 1, fault);
         assert!(world.post_to(1, "/pay").key("k").send().await.invites_retry() && proxy.has_sprung());
         world.release("a");

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::process::Command;
 
-use idempotent_runtime::{Idempotency, PostgresStore, RedisStore, Store};
+use idempotent_runtime::{Idempotency, Inspection, PostgresStore, RedisStore, Store};
 use tempfile::TempDir;
 use test_servers::{Postgres, Process, Proxy, Redis, free_port};
 
@@ -133,6 +133,14 @@ impl World {
 
     pub async fn until_runs(&self, runs: usize) {
         eventually("the handler has started", async || self.runs() >= runs).await;
+    }
+
+    /// A held handler writes its label soon after its start, and that write would meet a fault that is meant for another.
+    pub async fn until_label_is_recorded(&self) {
+        let operator = self.operator().await;
+        let has_label = |key: &Inspection| key.downstream_key("charge").is_some();
+        eventually("the label is recorded", async || operator.running_attempts().await.unwrap().iter().any(has_label))
+            .await;
     }
 
     pub fn redis_server(&mut self) -> &mut Redis {
