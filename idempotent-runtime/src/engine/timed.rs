@@ -22,26 +22,21 @@ impl TimedStore {
         Self { queued: Queued::wrap(Arc::clone(&inner)), inner, failures: Throttles::default() }
     }
 
-    /// Past the `Arc`, which is a `Store` too, and would box each future again.
-    fn queued(&self) -> &dyn Store {
-        &*self.queued
-    }
-
     pub(super) fn insert(
         &self,
         key: StorageKey,
         value: Bytes,
         life: Duration,
     ) -> impl Future<Output = Result<Inserted, StoreError>> {
-        self.timed("insert", self.queued().insert(key, value, life))
+        self.timed("insert", self.queued.insert(key, value, life))
     }
 
     pub(super) fn read(&self, key: StorageKey) -> impl Future<Output = Result<Option<Entry>, StoreError>> {
-        self.timed("read", self.queued().read(key))
+        self.timed("read", self.queued.read(key))
     }
 
     pub(super) fn swap(&self, key: StorageKey, swap: Swap) -> impl Future<Output = Result<bool, StoreError>> {
-        self.timed("swap", self.queued().swap(key, swap))
+        self.timed("swap", self.queued.swap(key, swap))
     }
 
     pub(crate) async fn timed<T>(

@@ -3,22 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
+
 use super::{Bytes, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait};
 
+type Pending<'f, T> = BoxFuture<'f, Result<T, StoreError>>;
+
+// A request's three operations are spelled as `async_trait` expands them, so that their futures are not boxed twice.
 macro_rules! stores_behind {
     ($($pointer:ident),*) => {$(
         #[async_trait]
         impl<S: Store + ?Sized> Store for $pointer<S> {
-            async fn insert(&self, key: StorageKey, value: Bytes, life: Duration) -> Result<Inserted, StoreError> {
-                S::insert(self, key, value, life).await
+            fn insert<'s: 'f, 'f>(&'s self, key: StorageKey, value: Bytes, life: Duration) -> Pending<'f, Inserted> {
+                S::insert(self, key, value, life)
             }
 
-            async fn read(&self, key: StorageKey) -> Result<Option<Entry>, StoreError> {
-                S::read(self, key).await
+            fn read<'s: 'f, 'f>(&'s self, key: StorageKey) -> Pending<'f, Option<Entry>> {
+                S::read(self, key)
             }
 
-            async fn swap(&self, key: StorageKey, swap: Swap) -> Result<bool, StoreError> {
-                S::swap(self, key, swap).await
+            fn swap<'s: 'f, 'f>(&'s self, key: StorageKey, swap: Swap) -> Pending<'f, bool> {
+                S::swap(self, key, swap)
             }
 
             async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
