@@ -167,18 +167,24 @@ async fn resend(
     queued: Instant,
 ) -> Result<Reply, StoreError> {
     let (mut pause, mut may_have_written) = (FIRST_PAUSE, blocked.may_have_written);
+    let locked = || StoreError::refused("another transaction keeps a key's row locked; pg_locks shows which");
+    let mut has_paused = false;
     let error = loop {
         blocked = match submit(inbox, key, blocked.operation, queued).await {
             Ok(Reply::Blocked(again)) => again,
             Ok(reply) => return Ok(reply),
+            // A pause can end late, and the queue would then blame the load.
+            Err(error) if has_paused && !error.may_have_written() && queued.elapsed() >= LONGEST_WAIT => {
+                break locked();
+            }
             Err(error) => break error,
         };
         may_have_written |= blocked.may_have_written;
         if queued.elapsed() + pause >= LONGEST_WAIT {
-            break StoreError::refused("another transaction keeps a key's row locked; pg_locks shows which");
+            break locked();
         }
         sleep(pause).await;
-        pause = LONGEST_PAUSE.min(pause * 2);
+        (pause, has_paused) = (LONGEST_PAUSE.min(pause * 2), true);
     };
     Err(if may_have_written { error.after_resend() } else { error })
 }

@@ -68,3 +68,22 @@ async fn a_blocked_operation_that_is_then_refused_keeps_the_doubt_of_its_batch()
         assert_eq!((error.to_string(), error.may_have_written()), ("no".into(), may_have_written));
     }
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test(start_paused = true)]
+async fn a_locked_row_is_named_also_when_a_pause_ends_late() {
+    let blocking = || {
+        Answering(|operation: &Operation| {
+            Ok(Reply::Blocked(Box::new(Blocked { operation: operation.clone(), may_have_written: false })))
+        })
+    };
+    let runtime = Handle::current();
+    let queue = Queue::spawn(&runtime, blocking(), refusing()).with_blocked(&runtime, blocking());
+    let stall = async {
+        sleep(FIRST_PAUSE / 2).await;
+        tokio::time::advance(LONGEST_WAIT).await;
+    };
+    let (swapped, ()) = tokio::join!(queue.swap(StorageKey::random(), Swap::exact("old".into(), None)), stall);
+    let error = swapped.unwrap_err();
+    assert!(error.to_string().contains("row locked") && !error.may_have_written(), "{error}");
+}
