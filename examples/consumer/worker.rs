@@ -19,7 +19,8 @@ pub async fn work(url: &str, prefix: &str, name: &str) -> Result<(), Box<dyn Err
     loop {
         let (delivery, payout) = queue.receive(name).await?;
         // The key is the payout's own id. Each delivery has another.
-        let once = idempotency.once("payouts", &payout.id).input(&payout).note(format!("{} cents", payout.cents));
+        let once =
+            idempotency.once("payouts", &payout.id).global().input(&payout).note(format!("{} cents", payout.cents));
         let receipt = once.run(|key| bank.pay_out(key, &payout)).recover(|key| {
             println!("{name} asks the bank about {}", payout.id);
             bank.find(key)

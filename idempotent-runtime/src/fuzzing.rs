@@ -16,7 +16,7 @@ fn fingerprint(path: &str, content_type: &str, body: &[u8], rules: Rules) -> Fin
 /// No body, path or content type panics, and JSON that `serde_json` reads is fingerprinted by its meaning.
 pub fn body(data: &[u8]) {
     let text = String::from_utf8_lossy(data);
-    for rules in [Rules::Version1, Rules::Version2] {
+    for rules in [Rules::Version1, Rules::Version2, Rules::Version3] {
         fingerprint("/", "application/x-www-form-urlencoded; charset=latin1", data, rules);
         fingerprint("/", "multipart/form-data; boundary=b", data, rules);
         fingerprint(&text, &text, b"--b--\r\n", rules);

@@ -14,7 +14,7 @@ use crate::rejection::Rejection;
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Scope {
-    /// `scope = "global"`, or `once` with no scope.
+    /// `scope = "global"`, or `global()` on a call of `once`.
     Global,
     /// `scope = "user"`, with what the builder's `user` hook gave.
     User(String),

@@ -103,12 +103,15 @@ pub mod fuzzing;
 mod handler;
 mod http;
 mod key;
+mod machine;
 mod once;
 #[cfg(feature = "utoipa")]
 pub mod openapi;
+mod operator;
 mod record;
 mod rejection;
 mod setup;
+mod sharded;
 pub mod store;
 mod telemetry;
 #[cfg(feature = "testing")]
@@ -125,10 +128,11 @@ pub use uuid::Uuid;
 
 #[cfg(feature = "actix")]
 pub use crate::actix::outlive_client;
-pub use crate::engine::{AttemptDetails, Inspection, KeyState, Outcome, ResolutionDetails, ResolveError, StepDetails};
 pub use crate::handler::{Attempt, Step, StepFuture, Steps};
 pub use crate::key::{Scope, StorageKey};
-pub use crate::once::{Once, OnceError, OnceStep};
+pub use crate::machine::Outcome;
+pub use crate::once::{Once, OnceError, OnceStep, Scoped, Unscoped};
+pub use crate::operator::{AttemptDetails, Inspection, KeyState, ResolutionDetails, ResolveError, StepDetails};
 pub use crate::rejection::Rejection;
 pub use crate::setup::{Builder, Idempotency, Resolution, Resolving};
 #[cfg(feature = "redis")]
@@ -144,8 +148,8 @@ pub mod __private {
 
     #[cfg(feature = "cli")]
     pub use crate::cli::run as run_cli;
-    pub use crate::engine::Times;
     pub use crate::http::{KeyPart, OptionalKeyPart, Policy, ScopeSource, Values};
+    pub use crate::machine::Times;
 
     #[cfg(feature = "actix")]
     pub mod actix {

@@ -2,11 +2,12 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::engine::crash::{Moment, SHOULD_CRASH};
 use crate::engine::{Engine, Run, Settings};
+use crate::handler::probe::{PROBE, Point, Probe};
 use crate::{Attempt, MemoryStore, Steps};
 
 /// `Steps` for calling a function with no server. They simply run, as for a request with no key.
@@ -14,7 +15,7 @@ use crate::{Attempt, MemoryStore, Steps};
 /// # Panics
 ///
 /// Where a handler would be stopped as `misconfigured`, a step panics: at a name that is used twice,
-/// and at `transaction`, which needs a store.
+/// and at `transaction`, which needs a store. So does a step whose value does not come back from JSON.
 pub fn steps() -> Steps {
     alone(Steps::new)
 }
@@ -66,10 +67,10 @@ fn alone<T>(handle: impl FnOnce(Arc<Run>) -> Result<T, crate::Rejection>) -> T {
 ///
 /// # Panics
 ///
-/// If the request meets no step, as when it has no key.
+/// If the request meets no step, as when it has no key, or if a value does not come back from JSON as it went in.
 pub async fn crash_at_each_step(mut test: impl AsyncFnMut(Crash)) {
     for point in 0.. {
-        let crash = Crash(Arc::new(Mutex::new(Plan { points_to_pass: point, crashed: None })));
+        let crash = Crash(Arc::new(Mutex::new(Plan { points_to_pass: point, ..Plan::default() })));
         test(Crash(Arc::clone(&crash.0))).await;
         if crash.0.lock().crashed.is_none() {
             assert!(
@@ -85,45 +86,55 @@ pub async fn crash_at_each_step(mut test: impl AsyncFnMut(Crash)) {
 #[derive(Debug)]
 pub struct Crash(Arc<Mutex<Plan>>);
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Plan {
     points_to_pass: usize,
-    crashed: Option<(String, Moment)>,
+    crashed: Option<(String, Point)>,
+    /// The longest of the steps so far, any of which a crash may leave in doubt.
+    lag: Duration,
+    mistake: Option<String>,
 }
 
 impl Crash {
     /// Calls `send`, and crashes its handler as if the process had died. Then calls `send` again, as
-    /// a client would two leases later, and gives that answer.
+    /// a client would once the lease and the step's `lag` have passed, and gives that answer.
     ///
     /// The handler must run in this task, as it does under `actix_web::test::call_service`.
     pub async fn and_retry<T>(&self, mut send: impl AsyncFnMut() -> T) -> T {
-        let plan = Arc::clone(&self.0);
-        let answer = SHOULD_CRASH.scope(Box::new(move |step, moment| plan.lock().is_due(step, moment)), send()).await;
-        if self.0.lock().crashed.is_none() {
-            return answer;
+        let mut answer = PROBE.scope(self.0.clone(), send()).await;
+        if self.0.lock().crashed.is_some() {
+            drop(answer);
+            answer = PROBE.scope(self.0.clone(), send()).await;
         }
-        drop(answer);
-        send().await
+        if let Some(mistake) = self.0.lock().mistake.take() {
+            panic!("{mistake}");
+        }
+        answer
     }
 }
 
-impl Plan {
-    fn is_due(&mut self, step: &str, moment: Moment) -> bool {
-        let is_due = self.points_to_pass == 0 && self.crashed.is_none();
+impl Probe for Mutex<Plan> {
+    fn crashes_at(&self, step: &str, point: Point, lag: Duration) -> Option<Duration> {
+        let mut plan = self.lock();
+        let is_due = plan.points_to_pass == 0 && plan.crashed.is_none();
         if is_due {
-            self.crashed = Some((step.into(), moment));
+            plan.crashed = Some((step.into(), point));
         }
-        self.points_to_pass = self.points_to_pass.saturating_sub(1);
-        is_due
+        (plan.points_to_pass, plan.lag) = (plan.points_to_pass.saturating_sub(1), plan.lag.max(lag));
+        is_due.then_some(plan.lag)
+    }
+
+    fn hear(&self, mistake: &str) {
+        self.lock().mistake = Some(mistake.into());
     }
 }
 
 impl fmt::Display for Crash {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0.lock().crashed {
-            Some((step, Moment::Before)) => write!(formatter, "crash before {step:?}"),
-            Some((step, Moment::Inside)) => write!(formatter, "crash inside {step:?}"),
-            Some((step, Moment::After)) => write!(formatter, "crash after {step:?}"),
+            Some((step, Point::Before)) => write!(formatter, "crash before {step:?}"),
+            Some((step, Point::Inside)) => write!(formatter, "crash inside {step:?}"),
+            Some((step, Point::After)) => write!(formatter, "crash after {step:?}"),
             None => formatter.write_str("no crash"),
         }
     }

@@ -13,6 +13,7 @@ use tokio::sync::OnceCell;
 
 use crate::on_actix::header;
 
+const LAG: Duration = Duration::from_secs(1);
 const HOUR: Duration = Duration::from_secs(3600);
 /// It can be asked about a key, and acts on every call.
 const ASKABLE: &str =
@@ -57,14 +58,14 @@ pub async fn pay(request: HttpRequest, order: Path<String>, mut steps: Steps) ->
     let (act, find) =
         (|provider, key, step| providers.act(provider, key, format!("{order} {step}")), |key| providers.find(key));
 
-    let hold = steps.run("hold", |key| act(ASKABLE, key, "hold")).recover(find).await?;
+    let hold = steps.run("hold", |key| act(ASKABLE, key, "hold")).recover(find).lag(LAG).await?;
     let charge = steps.run("charge", |key| act(DEDUPLICATING, key, "charge")).repeatable(HOUR).await?;
     let booking = if request.headers().contains_key("x-books-in-sql") {
         let insert = sqlx::query_scalar::<_, i32>("INSERT INTO bookings (purpose) VALUES ($1) RETURNING id");
         let book = async |db: &mut sqlx::PgConnection| insert.bind(format!("{order} book")).fetch_one(db).await;
         steps.transaction("book", book).await.map_err(internal)?.unsigned_abs()
     } else {
-        steps.run("book", |key| act(ASKABLE, key, "book")).recover(find).await?
+        steps.run("book", |key| act(ASKABLE, key, "book")).recover(find).lag(LAG).await?
     };
     Ok(HttpResponse::Created().json([hold, charge, booking]))
 }

@@ -117,7 +117,7 @@ async fn one_step_is_resolved_and_the_payment_goes_on(world: World) {
             charges.lock().unwrap().push(key);
             Err::<u32, _>(io::ErrorKind::TimedOut)
         };
-        let steps = idempotency.once("payouts", "p1").steps(async |mut steps| {
+        let steps = idempotency.once("payouts", "p1").global().steps(async |mut steps| {
             let held = steps.run("hold", async |_| Ok::<u32, _>(5)).await?;
             Ok((held, steps.run("charge", time_out).await?))
         });

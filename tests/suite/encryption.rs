@@ -43,7 +43,7 @@ async fn leave_records(world: &World) -> Vec<Vec<u8>> {
     let unknown = world.post("/noted").key("client-key-7").with("x-user", "customer-7").json(r#"{"id": 4242}"#);
     unknown.doing("panic").send().await.is("500");
     let operator = world.operator().await;
-    let payout = operator.once("payouts", 1).steps(async |mut steps| {
+    let payout = operator.once("payouts", 1).global().steps(async |mut steps| {
         steps.run("account", async |_| Ok("DE89370400".to_owned())).await?;
         steps.run("send", async |_| Err::<(), _>(io::ErrorKind::TimedOut)).await
     });

@@ -78,7 +78,7 @@ async fn simultaneous_calls_on_many_threads_pay_once(world: World) {
     let (idempotency, bank) = (world.operator().await, Bank::default());
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).enable_all().build().unwrap();
     let call = |index: usize| {
-        let (once, bank) = (idempotency.once("payouts", index % 10).wait(LEASE), bank.clone());
+        let (once, bank) = (idempotency.once("payouts", index % 10).global().wait(LEASE), bank.clone());
         runtime.spawn(async move { bank.pay_out(once).await.unwrap() })
     };
     let receipts: Vec<usize> = join_all((0..100).map(call)).await.into_iter().map(Result::unwrap).collect();
@@ -90,7 +90,7 @@ async fn a_routes_lock_keeps_a_call_out(world: World) {
     let (idempotency, bank) = (world.operator().await, Bank::default());
     let holder = world.post("/lock/7").doing("hold a").spawn();
     world.until_runs(1).await;
-    let once = || idempotency.once("payouts", 1).lock("order").lock(7);
+    let once = || idempotency.once("payouts", 1).global().lock("order").lock(7);
     assert_eq!(bank.pay_out(once()).await, Err(Rejected(Rejection::ResourceBusy)));
     let (waited, ()) = tokio::join!(bank.pay_out(once().wait(LEASE)), sleep(200).map(|()| world.release("a")));
     assert_eq!((waited, holder.await.unwrap().unwrap().status), (Ok(1), 201));
@@ -100,7 +100,7 @@ async fn a_routes_lock_keeps_a_call_out(world: World) {
 async fn a_key_belongs_to_its_namespace_scope_and_input() {
     let (idempotency, bank) = set_up();
     let input = |cents| (0..20).map(|index| (index, cents)).collect::<HashMap<u8, u64>>();
-    let once = |namespace, cents| idempotency.once(namespace, "k").input(&input(cents));
+    let once = |namespace, cents| idempotency.once(namespace, "k").global().input(&input(cents));
     assert_eq!([bank.pay_out(once("payouts", 5)).await, bank.pay_out(once("payouts", 5)).await], [Ok(1), Ok(1)]);
     assert_eq!(bank.pay_out(once("payouts", 6)).await, Err(Rejected(Rejection::KeyReused)));
     assert_eq!(bank.pay_out(once("refunds", 5)).await, Ok(2));
@@ -108,10 +108,10 @@ async fn a_key_belongs_to_its_namespace_scope_and_input() {
     assert_eq!(bank.pay_out(once("payouts", 5).scope("ab")).await, Ok(4));
 
     let mistakes = [
-        (idempotency.once("payouts", ""), "key_invalid"),
+        (idempotency.once("payouts", "").global(), "key_invalid"),
         (once("payouts", 5).scope(""), "caller_unknown"),
-        (idempotency.once("payouts", "k").input(&HashMap::from([((), ())])), "misconfigured"),
-        (idempotency.once("payouts", "new").ttl(Duration::MAX), "misconfigured"),
+        (idempotency.once("payouts", "k").global().input(&HashMap::from([((), ())])), "misconfigured"),
+        (idempotency.once("payouts", "new").global().ttl(Duration::MAX), "misconfigured"),
     ];
     for (once, code) in mistakes {
         let error = bank.pay_out(once).await.unwrap_err();
@@ -127,7 +127,7 @@ async fn a_key_belongs_to_its_namespace_scope_and_input() {
 #[tokio::test(start_paused = true)]
 async fn an_error_says_whether_to_redeliver() {
     let (idempotency, bank) = set_up();
-    let once = |key| idempotency.once("payouts", key);
+    let once = |key| idempotency.once("payouts", key).global();
     let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
 
     let error = once("asked").run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
@@ -153,7 +153,7 @@ async fn an_error_says_whether_to_redeliver() {
 async fn a_call_that_is_cancelled_at_any_point_leaves_nothing_running() {
     for polls in 0.. {
         let (idempotency, bank) = (Idempotency::builder(Slow(MemoryStore::new())).build(), Bank::default());
-        let once = || idempotency.once("payouts", 1).lock("order");
+        let once = || idempotency.once("payouts", 1).global().lock("order");
         let mut call = Box::pin(bank.pay_out(once()));
         let mut has_ended = false;
         for _ in 0..polls {
@@ -163,9 +163,9 @@ async fn a_call_that_is_cancelled_at_any_point_leaves_nothing_running() {
         drop(call);
         sleep(100).await;
         assert!(idempotency.running_attempts().await.unwrap().is_empty(), "after {polls} polls");
-        assert_eq!(bank.pay_out(idempotency.once("others", 1).lock("order")).await.map(drop), Ok(()));
+        assert_eq!(bank.pay_out(idempotency.once("others", 1).global().lock("order")).await.map(drop), Ok(()));
 
-        tokio::time::advance(2 * LEASE).await;
+        tokio::time::advance(5 * LEASE).await;
         assert!(bank.pay_out(once()).await.is_ok() && bank.payouts() == 2, "after {polls} polls");
         if has_ended {
             return assert!(polls > 20);
@@ -177,30 +177,31 @@ async fn a_call_that_is_cancelled_at_any_point_leaves_nothing_running() {
 async fn a_panic_and_a_timeout_are_recorded_before_the_caller_hears() {
     let (log, (idempotency, bank)) = (Log::capture(), set_up());
     let pay_and_panic = async |key| -> Result<usize, ErrorKind> { panic!("after payout {:?}", bank.pay(key).await) };
-    let panic = std::panic::AssertUnwindSafe(idempotency.once("payouts", 1).run(pay_and_panic).into_future());
+    let panic = std::panic::AssertUnwindSafe(idempotency.once("payouts", 1).global().run(pay_and_panic).into_future());
     assert_eq!(panic.catch_unwind().await.unwrap_err().downcast_ref::<String>().unwrap(), "after payout Ok(1)");
     assert!(matches!(idempotency.unknown_outcomes().await.unwrap()[0].state(), KeyState::Unknown(_)));
     assert_eq!(log.lines_with(&["ERROR", r#"route="payouts""#, "neither looked up nor repeated"]), 1, "{log}");
 
-    let error = bank.pay_out(idempotency.once("payouts", 2).timeout(Duration::from_millis(5))).await.unwrap_err();
+    let error =
+        bank.pay_out(idempotency.once("payouts", 2).global().timeout(Duration::from_millis(5))).await.unwrap_err();
     assert!(error.should_redeliver() && error == Rejected(Rejection::TimedOut));
-    assert_eq!((bank.pay_out(idempotency.once("payouts", 2)).await, bank.payouts()), (Ok(2), 2));
+    assert_eq!((bank.pay_out(idempotency.once("payouts", 2).global()).await, bank.payouts()), (Ok(2), 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn starting_over_gives_new_provider_keys_and_a_swallowed_error_is_no_result() {
     let (idempotency, bank) = set_up();
-    let declined = idempotency.once("orders", 1).input("card a").steps(async |mut steps| {
+    let declined = idempotency.once("orders", 1).global().input("card a").steps(async |mut steps| {
         steps.run("run", |key| bank.pay(key)).await?;
         steps.start_over();
         Err::<usize, _>(ErrorKind::PermissionDenied)
     });
     assert_eq!(declined.await, Err(Failed(ErrorKind::PermissionDenied)));
-    assert_eq!(bank.pay_out(idempotency.once("orders", 1).input("card a")).await, Ok(2));
+    assert_eq!(bank.pay_out(idempotency.once("orders", 1).global().input("card a")).await, Ok(2));
     let keys = bank.0.lock().unwrap().clone();
     assert_ne!(keys[0], keys[1]);
 
-    let swallowing = idempotency.once("orders", 2).steps(async |mut steps| {
+    let swallowing = idempotency.once("orders", 2).global().steps(async |mut steps| {
         let _ = steps.run("run", async |_| Err::<(), _>(TimedOut)).repeatable(10 * LEASE).await;
         Ok::<_, ErrorKind>(())
     });
@@ -210,20 +211,20 @@ async fn starting_over_gives_new_provider_keys_and_a_swallowed_error_is_no_resul
 #[tokio::test(start_paused = true)]
 async fn a_result_that_cannot_be_given_again_never_runs_again() {
     let (idempotency, bank) = set_up();
-    assert_eq!(bank.pay_out(idempotency.once("payouts", 1).max_result(0)).await, Ok(1));
-    let error = bank.pay_out(idempotency.once("payouts", 1)).await.unwrap_err();
+    assert_eq!(bank.pay_out(idempotency.once("payouts", 1).global().max_result(0)).await, Ok(1));
+    let error = bank.pay_out(idempotency.once("payouts", 1).global()).await.unwrap_err();
     assert!(matches!(error, Rejected(Rejection::ResponseNotStored { .. })));
 
-    assert_eq!(bank.pay_out(idempotency.once("payouts", 2)).await, Ok(2));
+    assert_eq!(bank.pay_out(idempotency.once("payouts", 2).global()).await, Ok(2));
     let as_text =
-        idempotency.once("payouts", 2).run(async |key| bank.pay(key).await.map(|receipt| receipt.to_string()));
+        idempotency.once("payouts", 2).global().run(async |key| bank.pay(key).await.map(|receipt| receipt.to_string()));
     assert_eq!((as_text.await, bank.payouts()), (Err(Rejected(Rejection::RecordUnreadable)), 2));
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_resumed_payment_asks_about_its_step_in_doubt_and_relies_on_no_providers_memory() {
     let (idempotency, bank) = set_up();
-    let (once, memory) = (|key| idempotency.once("payouts", key).ttl(LEASE), 1000 * LEASE);
+    let (once, memory) = (|key| idempotency.once("payouts", key).global().ttl(LEASE), 1000 * LEASE);
     let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
     once("asked").run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
     once("repeated").run(pay_and_time_out).repeatable(memory).await.unwrap_err();
@@ -241,7 +242,7 @@ async fn a_resumed_payment_asks_about_its_step_in_doubt_and_relies_on_no_provide
 #[tokio::test(start_paused = true)]
 async fn a_retry_that_turns_back_before_the_step_in_doubt_is_listed_as_unknown() {
     let (idempotency, bank) = set_up();
-    let once = || idempotency.once("payouts", 1);
+    let once = || idempotency.once("payouts", 1).global();
     let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
     once().run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
     once().steps(async |_| Err::<usize, _>("the database is down")).await.unwrap_err();
@@ -257,13 +258,13 @@ async fn a_call_that_is_left_unpolled_never_shares_its_lock() {
     let mut ends = Vec::new();
     for polls in 1..20 {
         let (idempotency, bank) = (Idempotency::builder(Slow(MemoryStore::new())).build(), Bank::default());
-        let mut parked = Box::pin(bank.pay_out(idempotency.once("payouts", 1).lock("order")));
+        let mut parked = Box::pin(bank.pay_out(idempotency.once("payouts", 1).global().lock("order")));
         for _ in 0..polls {
             assert!((&mut parked).now_or_never().is_none());
             sleep(1).await;
         }
         tokio::time::sleep(3 * LEASE).await;
-        let other = idempotency.once("payouts", 2).lock("order").run(async |key| {
+        let other = idempotency.once("payouts", 2).global().lock("order").run(async |key| {
             let before = bank.payouts();
             let _ = tokio::time::timeout(LEASE, &mut parked).await;
             assert_eq!(bank.payouts(), before, "after {polls} polls, both have run");
@@ -277,8 +278,12 @@ async fn a_call_that_is_left_unpolled_never_shares_its_lock() {
 
 #[tokio::test]
 async fn an_error_converts_to_a_boxed_one() -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-    let paid =
-        set_up().0.once("payouts", 1).run(async |_| Ok::<_, Box<dyn std::error::Error + Send + Sync>>(7)).await?;
+    let paid = set_up()
+        .0
+        .once("payouts", 1)
+        .global()
+        .run(async |_| Ok::<_, Box<dyn std::error::Error + Send + Sync>>(7))
+        .await?;
     assert_eq!(paid, 7);
     Ok(())
 }
@@ -286,7 +291,7 @@ async fn an_error_converts_to_a_boxed_one() -> Result<(), Box<dyn std::error::Er
 #[test]
 fn a_large_future_does_not_make_the_call_large() {
     let (idempotency, _) = set_up();
-    let call = idempotency.once("payouts", 1).steps(async |_| {
+    let call = idempotency.once("payouts", 1).global().steps(async |_| {
         let buffer = [0_u8; 1 << 16];
         sleep(1).await;
         Ok::<_, ()>(buffer.len())
@@ -298,7 +303,7 @@ fn a_large_future_does_not_make_the_call_large() {
 async fn the_crash_test_works_for_a_plain_function() {
     testing::crash_at_each_step(async |crash| {
         let (idempotency, bank) = set_up();
-        let receipt = crash.and_retry(async || bank.pay_out(idempotency.once("payouts", 1)).await).await;
+        let receipt = crash.and_retry(async || bank.pay_out(idempotency.once("payouts", 1).global()).await).await;
         assert_eq!((receipt, bank.payouts()), (Ok(1), 1), "{crash}");
     })
     .await;

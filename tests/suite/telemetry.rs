@@ -91,7 +91,7 @@ async fn steps_are_counted_when_left_in_doubt_repeated_and_recovered() {
     let _recording = metrics::set_default_local_recorder(&recorder);
     let idempotency = in_memory().build();
     for found in [None, None, None, Some(1), Some(1)] {
-        let step = idempotency.once("payouts", 1).run(async |_| Err::<u8, _>("timed out"));
+        let step = idempotency.once("payouts", 1).global().run(async |_| Err::<u8, _>("timed out"));
         let _ = step.repeatable(Duration::MAX).recover(async |_| Ok(found)).await;
     }
     let snapshot = recorder.snapshotter().snapshot().into_vec();

@@ -143,7 +143,7 @@ async fn a_step_commits_once_with_its_record<C: Client>() {
     let (idempotency, client) = (server(&shop.postgres.url()).await, &shop.client);
     for (receipt, end) in [("first", Err(())), ("second", Ok(())), ("third", Ok(()))] {
         let call =
-            idempotency.once("orders", 1).steps(async |mut steps| client.book(&mut steps, receipt).await.and(end));
+            idempotency.once("orders", 1).global().steps(async |mut steps| client.book(&mut steps, receipt).await.and(end));
         assert_eq!(call.await.is_ok(), end.is_ok());
     }
     assert_eq!(shop.payments(), "first");
@@ -153,10 +153,10 @@ async fn a_stale_owner_commits_nothing<C: Client>() {
     let shop = Shop::<C>::open();
     let (url, client) = (shop.postgres.url(), &shop.client);
     let on_another_server = async || {
-        let (client, retry) = (C::at(&url), server(&url).await.once("orders", 1).wait(60 * LEASE));
+        let (client, retry) = (C::at(&url), server(&url).await.once("orders", 1).global().wait(60 * LEASE));
         retry.steps(async |mut steps| client.book(&mut steps, "next").await).await.unwrap();
     };
-    let call = server(&url).await.once("orders", 1).steps(async |mut steps| {
+    let call = server(&url).await.once("orders", 1).global().steps(async |mut steps| {
         let work = || async {
             let transaction = client.having_run(&["INSERT INTO payments VALUES ('stale')"]).await;
             // This thread is frozen meanwhile, so only the fence can tell it that it has lost the key.
@@ -190,14 +190,14 @@ async fn a_transaction_that_cannot_take_the_fence_commits_nothing<C: Client>() {
         (&shop, &[INSERT, INSERT], Rejection::Unavailable),
     ];
     for (key, (database, statements, rejection)) in cases.into_iter().enumerate() {
-        let call = idempotency.once("orders", key).steps(async |mut steps| {
+        let call = idempotency.once("orders", key).global().steps(async |mut steps| {
             steps.transaction_with("book", || async { Ok((database.client.having_run(statements).await, ())) }).await
         });
         assert_eq!(call.await, Err::<(), OnceError<()>>(Rejected(rejection)), "{statements:?}");
         assert!(!database.payments().contains("wrong"), "{statements:?}");
 
         let (client, receipt) = (&shop.client, key.to_string());
-        let retry = idempotency.once("orders", key).wait(60 * LEASE);
+        let retry = idempotency.once("orders", key).global().wait(60 * LEASE);
         retry.steps(async |mut steps| client.book(&mut steps, &receipt).await).await.unwrap();
     }
     assert_eq!(shop.payments(), "0 1 2 3 4 5");
@@ -206,7 +206,7 @@ async fn a_transaction_that_cannot_take_the_fence_commits_nothing<C: Client>() {
 async fn cancelled_calls_stay_within_the_pool<C: Client>() {
     let shop = Shop::<C>::open();
     let (idempotency, client) = (server(&shop.postgres.url()).await, &shop.client);
-    let pay = |key: usize| idempotency.once("orders", key).wait(60 * LEASE);
+    let pay = |key: usize| idempotency.once("orders", key).global().wait(60 * LEASE);
     let blocker = client.having_run(&["LOCK TABLE payments"]).await;
     for key in 0..3 * POOL {
         let call = pay(key).timeout(LEASE / 2).steps(async |mut steps| client.book(&mut steps, "cancelled").await);

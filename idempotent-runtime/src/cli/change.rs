@@ -7,7 +7,7 @@ use super::describe::describe;
 use super::look::on_record;
 use super::report::{Report, inert};
 use super::{Refusal, Result};
-use crate::engine::Change;
+use crate::operator::{self, Change};
 use crate::{Idempotency, Inspection, KeyState, Resolution, ResolveError, StorageKey};
 
 const OTHER_SECRET: &str = "the record is not sealed with the first given secret, so the servers may lack that one, and \
@@ -51,7 +51,7 @@ async fn readable(idempotency: &Idempotency, key: StorageKey) -> Result<Inspecti
 }
 
 async fn write(idempotency: &Idempotency, seen: &Inspection, change: Change, consent: Consent) -> Result<Report> {
-    let outcome = change.outcome();
+    let outcome = change.outcome(seen);
     let secrets = &idempotency.engine.settings.secrets;
     if !consent.reseal && !seen.is_sealed_as_by(secrets) {
         return Err(Refusal(OTHER_SECRET.into()).into());
@@ -64,7 +64,7 @@ async fn write(idempotency: &Idempotency, seen: &Inspection, change: Change, con
             return Err(Refusal("nothing was written; to write without being asked, add --yes".into()).into());
         }
     }
-    idempotency.engine.apply(change).await?;
+    operator::apply(&idempotency.engine.records, change).await?;
     let (text, json) = describe(&outcome, false).into_parts();
     Ok(Report { text, json, needs_attention: false })
 }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::report::table;
-use crate::record::{Answer, Record, StepState};
+use crate::record::{Answer, Record};
 use crate::{AttemptDetails, Inspection, KeyState};
 
 /// The same facts in both forms.
@@ -43,6 +43,7 @@ impl Description {
     fn state(&mut self, state: &KeyState) {
         let (name, meaning) = match state {
             KeyState::Free => ("free", "the next request runs"),
+            KeyState::Bound => ("bound", "a provider may have been called, so only the same request runs"),
             KeyState::InProgress(_) => ("in_progress", "its lease is alive"),
             KeyState::Unfinished(_) => ("unfinished", "the next retry goes on with it"),
             KeyState::Unknown(attempt) => ("unknown", attempt.cause.unwrap_or_default()),
@@ -113,16 +114,20 @@ impl Description {
         self.set("resolutions", resolutions);
     }
 
-    fn values(&mut self, record: Record<'_>) {
+    fn values(&mut self, key: &Inspection, record: Record<'_>) {
         match record {
             Record::Answered(answered) => self.answer(&answered.answer),
             Record::Returned(returned) => self.add("result", String::from_utf8_lossy(returned.answer.0)),
             Record::Open(open) => {
-                for (index, step) in open.progress.iter().flat_map(|progress| &progress.steps).enumerate() {
-                    if let StepState::Finished(value) = &step.state {
-                        self.json["steps"][index]["value"] = json!(String::from_utf8_lossy(value));
-                        self.row(format!("value of {}", step.name), String::from_utf8_lossy(value));
+                let mut index = 0;
+                for step in key.steps(&open) {
+                    let value = step.value.as_deref().map(String::from_utf8_lossy);
+                    match step.is_effect {
+                        true => self.json["steps"][index]["value"] = json!(value),
+                        false => self.json["reads"][&step.name] = json!(value),
                     }
+                    index += usize::from(step.is_effect);
+                    self.row(format!("value of {}", step.name), value.unwrap_or("NOT STORED".into()));
                 }
             }
             _ => {}
@@ -152,7 +157,7 @@ pub(super) fn describe(key: &Inspection, shows_values: bool) -> Description {
         description.provider_keys(attempt, key.state());
     }
     if let Some(record) = key.record().filter(|_| shows_values) {
-        description.values(record);
+        description.values(key, record);
     }
     description.resolutions(key);
     description

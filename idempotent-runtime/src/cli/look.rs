@@ -41,7 +41,7 @@ pub(super) async fn list(idempotency: &Idempotency, wanted: Wanted, arguments: L
     // Drawn on standard error, and only if that is a terminal.
     let progress =
         ProgressBar::new_spinner().with_style(ProgressStyle::with_template("{spinner} {human_pos} keys scanned")?);
-    let listing = idempotency.engine.list(&|more| progress.inc(more)).await;
+    let listing = crate::operator::list(&idempotency.engine.records, &|more| progress.inc(more)).await;
     progress.finish_and_clear();
     let listing = listing?;
     if listing.scanned == 0 && !arguments.may_be_empty {

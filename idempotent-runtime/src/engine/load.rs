@@ -2,15 +2,15 @@
 
 use std::collections::hash_map::Entry;
 use std::hash::{BuildHasher, Hash};
-use std::ops::{Add, Sub};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
-use foldhash::HashMap;
 use foldhash::quality::RandomState;
-use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use crate::rejection::Rejection;
+use crate::sharded::Sharded;
 use crate::throttle::Throttles;
 
 /// A caller takes more only while it holds less than this many times what is free. So one caller
@@ -35,58 +35,42 @@ pub(crate) enum Caller {
     Uploads,
     /// Requests that have a lock, but no key and no scope.
     Anonymous,
-    /// Writes that go on after their requests have ended.
+    /// Claims and locks that are given back after their requests have ended.
     Backlog,
     /// The hash of a scope.
     Known(u64),
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-struct Usage {
-    running: usize,
-    waiting: usize,
-    bytes: usize,
-}
+/// An amount of each of the following.
+type Usage = [usize; 4];
+const RUNNING: usize = 0;
+const WAITING: usize = 1;
+const BYTES: usize = 2;
+/// Those of the running whose ends have failed to be written.
+const UNRECORDED: usize = 3;
+const NONE: Usage = [0; 4];
 
 pub(crate) struct Load {
     limits: Limits,
-    state: Mutex<State>,
+    total: [AtomicUsize; 4],
+    by_caller: Sharded<Caller, Usage>,
+    is_draining: AtomicBool,
     idle: Notify,
     hasher: RandomState,
     refusals: Throttles,
 }
 
-#[derive(Default)]
-struct State {
-    total: Usage,
-    by_caller: HashMap<Caller, Usage>,
-    is_draining: bool,
-}
-
 /// One request's part of the load.
 pub(crate) struct Permit {
     load: Arc<Load>,
-    part: Part,
-}
-
-#[derive(Clone, Copy)]
-struct Part {
     caller: Caller,
     usage: Usage,
 }
 
-/// What a request asks room for.
-#[derive(Clone, Copy)]
-enum Purpose {
-    Upload,
-    Run,
-    Wait,
-}
-
 impl Load {
     pub(super) fn new(limits: Limits) -> Arc<Self> {
-        let (state, idle, hasher, refusals) = Default::default();
-        Arc::new(Self { limits, state, idle, hasher, refusals })
+        let (total, by_caller, is_draining, idle, hasher, refusals) = Default::default();
+        Arc::new(Self { limits, total, by_caller, is_draining, idle, hasher, refusals })
     }
 
     pub(crate) fn caller(&self, scope: &impl Hash) -> Caller {
@@ -94,22 +78,22 @@ impl Load {
     }
 
     pub(crate) fn permit(self: &Arc<Self>) -> Permit {
-        Permit { load: Arc::clone(self), part: Part::NONE }
+        Permit { load: Arc::clone(self), caller: Caller::Uploads, usage: NONE }
     }
 
-    /// Never refused: the handler has run, and its end must be recorded.
-    pub(super) fn backlog(self: &Arc<Self>, bytes: usize) -> Permit {
+    /// Never refused: what was taken must be given back.
+    pub(super) fn backlog(self: &Arc<Self>) -> Permit {
         let mut permit = self.permit();
-        permit.set(Part { caller: Caller::Backlog, usage: Usage { running: 1, waiting: 0, bytes } });
+        permit.set(Caller::Backlog, [1, 0, 0, 1]);
         permit
     }
 
     /// Lets no more requests run, and waits until none does.
     pub(super) async fn drain(&self) {
-        self.state.lock().is_draining = true;
+        self.is_draining.store(true, SeqCst);
         loop {
             let idle = self.idle.notified();
-            if self.state.lock().total.running == 0 {
+            if self.total[RUNNING].load(SeqCst) == 0 {
                 return;
             }
             idle.await;
@@ -118,136 +102,102 @@ impl Load {
 
     /// How many requests are running, and how many have ended but are not yet recorded.
     pub(super) fn running_and_unrecorded(&self) -> (usize, usize) {
-        let state = self.state.lock();
-        let unrecorded = state.usage_of(Caller::Backlog).running;
-        (state.total.running - unrecorded, unrecorded)
+        let unrecorded = self.total[UNRECORDED].load(SeqCst);
+        (self.total[RUNNING].load(SeqCst).saturating_sub(unrecorded), unrecorded)
     }
 
-    /// Whether a request that holds `old` may hold `new` in its place.
-    fn check(&self, state: &State, purpose: Purpose, old: Part, new: Part) -> Result<(), Rejection> {
-        let Limits { requests, bytes } = self.limits;
-        let total = state.total - old.usage;
-        let own = state.usage_of(new.caller) - if new.caller == old.caller { old.usage } else { Usage::NONE };
-        let limit = match purpose {
-            Purpose::Run | Purpose::Wait if state.is_draining => return Err(Rejection::Unavailable),
-            Purpose::Run if !has_room(requests, total.running, own.running, 1) => "max_in_flight",
-            Purpose::Wait if !has_room(requests, total.waiting, own.waiting, 1) => "max_in_flight",
-            _ if !has_room(bytes, total.bytes, own.bytes, new.usage.bytes) => "max_buffered",
-            _ => return Ok(()),
+    /// Gives what the caller holds beside `new`.
+    fn replace(&self, caller: Caller, old: Usage, new: Usage) -> Usage {
+        let mut by_caller = self.by_caller.of(&caller);
+        let mut own = match by_caller.entry(caller) {
+            Entry::Occupied(own) => own,
+            Entry::Vacant(vacant) => vacant.insert_entry(NONE),
         };
-        if let Some(count) = self.refusals.count(limit) {
-            tracing::warn!(limit, count, "a request is refused, because the process or its caller is at a limit");
+        let others: Usage = std::array::from_fn(|kind| own.get()[kind] - old[kind]);
+        *own.get_mut() = std::array::from_fn(|kind| others[kind] + new[kind]);
+        if *own.get() == NONE {
+            own.remove();
         }
-        Err(Rejection::Unavailable)
-    }
-
-    fn replace(&self, state: &mut State, old: Part, new: Part) {
-        state.total = state.total - old.usage + new.usage;
-        if new.usage != Usage::NONE {
-            let own = state.by_caller.entry(new.caller).or_default();
-            *own = *own + new.usage;
-        }
-        if let Entry::Occupied(mut own) = state.by_caller.entry(old.caller) {
-            *own.get_mut() = *own.get() - old.usage;
-            if *own.get() == Usage::NONE {
-                own.remove();
-            }
-        }
-        if state.is_draining && state.total.running == 0 {
-            self.idle.notify_waiters();
-        }
-    }
-}
-
-impl State {
-    fn usage_of(&self, caller: Caller) -> Usage {
-        self.by_caller.get(&caller).copied().unwrap_or_default()
+        others
     }
 }
 
 impl Permit {
-    /// Checks that an upload could grow to `bytes`. It reserves nothing, so a client cannot take up
+    /// Checks that an upload could grow to `bytes`. It keeps nothing, so a client cannot take up
     /// room with a length that it never sends.
-    pub(crate) fn check_upload(&self, bytes: usize) -> Result<(), Rejection> {
-        self.load.check(&self.load.state.lock(), Purpose::Upload, self.part, Part::upload(bytes))
+    pub(crate) fn check_upload(&mut self, bytes: usize) -> Result<(), Rejection> {
+        let (caller, usage) = (self.caller, self.usage);
+        self.grow_upload(bytes).map(|()| _ = self.set(caller, usage))
     }
 
     pub(crate) fn grow_upload(&mut self, bytes: usize) -> Result<(), Rejection> {
-        self.take(Purpose::Upload, Part::upload(bytes))
+        self.take(Caller::Uploads, [0, 0, bytes, 0])
     }
 
     /// Counts the request as running, with a body of `bytes`.
     pub(super) fn run(&mut self, caller: Caller, bytes: usize) -> Result<(), Rejection> {
-        self.take(Purpose::Run, Part { caller, usage: Usage { running: 1, waiting: 0, bytes } })
+        self.take(caller, [1, 0, bytes, 0])
     }
 
     /// Counts the request as waiting, which leaves its place to one that can run.
     pub(super) fn wait(&mut self, caller: Caller, bytes: usize) -> Result<(), Rejection> {
-        self.take(Purpose::Wait, Part { caller, usage: Usage { running: 0, waiting: 1, bytes } })
+        self.take(caller, [0, 1, bytes, 0])
     }
 
-    /// Counts an answer that is not yet recorded.
-    pub(crate) fn add_bytes(&mut self, bytes: usize) {
-        self.set(Part { usage: self.part.usage + Usage { bytes, ..Usage::NONE }, ..self.part });
+    /// Counts an answer that is not yet recorded, in place of the request's body. It is never refused.
+    pub(super) fn hold_answer(&mut self, bytes: usize, has_failed: bool) {
+        if has_failed || bytes > self.usage[BYTES] {
+            self.set(self.caller, [1, 0, bytes, usize::from(has_failed)]);
+        }
     }
 
-    fn take(&mut self, purpose: Purpose, part: Part) -> Result<(), Rejection> {
-        let mut state = self.load.state.lock();
-        self.load.check(&state, purpose, self.part, part)?;
-        self.load.replace(&mut state, std::mem::replace(&mut self.part, part), part);
-        Ok(())
+    pub(super) fn is_backlog(&self) -> bool {
+        self.caller == Caller::Backlog
     }
 
-    fn set(&mut self, part: Part) {
-        self.load.replace(&mut self.load.state.lock(), std::mem::replace(&mut self.part, part), part);
+    /// It takes first and then looks, so that two at once never pass a limit or the drain together.
+    fn take(&mut self, caller: Caller, new: Usage) -> Result<(), Rejection> {
+        let (before, own) = ((self.caller, self.usage), self.set(caller, new));
+        let Load { limits, total, is_draining, refusals, .. } = &*self.load;
+        let has_room = |kind: usize, limit: usize| {
+            let free = limit.saturating_sub(total[kind].load(SeqCst).saturating_sub(new[kind]));
+            new[kind] <= free && own[kind] < free.saturating_mul(SHARE)
+        };
+        let place = [RUNNING, WAITING].into_iter().find(|kind| new[*kind] > 0);
+        let limit = match place {
+            Some(_) if is_draining.load(SeqCst) => None,
+            Some(kind) if !has_room(kind, limits.requests) => Some("max_in_flight"),
+            _ if !has_room(BYTES, limits.bytes) => Some("max_buffered"),
+            _ => return Ok(()),
+        };
+        if let Some((limit, count)) = limit.and_then(|limit| Some((limit, refusals.count(limit)?))) {
+            tracing::warn!(limit, count, "a request is refused, because the process or its caller is at a limit");
+        }
+        self.set(before.0, before.1);
+        Err(Rejection::Unavailable)
     }
-}
 
-impl Part {
-    const NONE: Self = Self::upload(0);
-
-    const fn upload(bytes: usize) -> Self {
-        Self { caller: Caller::Uploads, usage: Usage { bytes, ..Usage::NONE } }
+    /// Gives what the caller's other requests hold.
+    fn set(&mut self, caller: Caller, new: Usage) -> Usage {
+        let (load, old) = (&self.load, std::mem::replace(&mut self.usage, new));
+        for kind in (0..NONE.len()).filter(|kind| old[*kind] != new[*kind]) {
+            load.total[kind].fetch_add(new[kind].wrapping_sub(old[kind]), SeqCst);
+        }
+        if new[RUNNING] < old[RUNNING] && load.is_draining.load(SeqCst) {
+            load.idle.notify_waiters();
+        }
+        let earlier = std::mem::replace(&mut self.caller, caller);
+        if earlier != caller && old != NONE {
+            load.replace(earlier, old, NONE);
+        }
+        load.replace(caller, if earlier == caller { old } else { NONE }, new)
     }
-}
-
-impl Usage {
-    const NONE: Self = Self { running: 0, waiting: 0, bytes: 0 };
-}
-
-fn has_room(limit: usize, total: usize, own: usize, wanted: usize) -> bool {
-    let free = limit.saturating_sub(total);
-    wanted <= free && own < free.saturating_mul(SHARE)
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        if self.part.usage != Usage::NONE {
-            self.set(Part::NONE);
-        }
-    }
-}
-
-impl Add for Usage {
-    type Output = Self;
-
-    fn add(self, more: Self) -> Self {
-        Self {
-            running: self.running + more.running,
-            waiting: self.waiting + more.waiting,
-            bytes: self.bytes + more.bytes,
-        }
-    }
-}
-
-impl Sub for Usage {
-    type Output = Self;
-
-    fn sub(self, part: Self) -> Self {
-        Self {
-            running: self.running - part.running,
-            waiting: self.waiting - part.waiting,
-            bytes: self.bytes - part.bytes,
+        if self.usage != NONE {
+            self.set(self.caller, NONE);
         }
     }
 }

@@ -1,56 +1,41 @@
-//! The life of an attempt, which `life` tells from top to bottom. It knows stores, but no web framework.
+//! Drives attempts against a store. `life` tells one from top to bottom. It knows no web framework.
 
-mod acquire;
-mod claim;
-mod commit;
-pub(crate) mod crash;
-mod decide;
-mod drain;
-mod ending;
+pub(crate) mod clock;
+mod driver;
 mod frontend;
-mod hold;
-mod keep_alive;
 mod life;
 mod load;
-mod lock;
-mod operator;
+mod locks;
+mod records;
 mod run;
 mod running;
-mod settle;
 mod start;
-mod steps;
-mod terms;
-mod timed;
 mod waiting;
-mod witness;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
-pub(crate) use self::acquire::Keyed;
-#[cfg(feature = "postgres")]
-pub(crate) use self::commit::ONE_TRANSACTION;
-pub use self::decide::Outcome;
-pub(crate) use self::decide::{Advice, Effect, Meaning, Tone};
-pub(crate) use self::frontend::{Frontend, Recorded, Recorder, Report};
+pub(crate) use self::frontend::{Frontend, Report};
 pub(crate) use self::life::attempt;
 pub(crate) use self::load::{Caller, Limits, Load, Permit};
-pub use self::operator::{AttemptDetails, Inspection, KeyState, ResolutionDetails, ResolveError, StepDetails};
-pub(crate) use self::operator::{Change, Finding, Signature};
-pub(crate) use self::run::{Run, Stopped, Takes};
-use self::running::Attempts;
+pub(crate) use self::records::Records;
+#[cfg(feature = "postgres")]
+pub(crate) use self::run::ONE_TRANSACTION;
+pub(crate) use self::run::Run;
 pub(crate) use self::start::Needs;
-pub(crate) use self::steps::{Next, Try};
-pub(crate) use self::terms::Terms;
-pub use self::terms::Times;
-use self::timed::TimedStore;
 use self::waiting::Waiting;
+use crate::machine::Times;
 use crate::record::Secrets;
 use crate::store::Store;
 use crate::store::per_worker::PerWorker;
-use crate::throttle::Throttles;
+
+const FIRST_REPORT: Duration = Duration::from_secs(1);
+const REPORT_INTERVAL: Duration = Duration::from_secs(5);
+const KEYS_SHOWN: usize = 10;
 
 /// What the builder collects.
 #[derive(Clone)]
@@ -77,25 +62,44 @@ impl Default for Settings {
 
 pub(crate) struct Engine {
     pub(crate) settings: Settings,
-    pub(crate) store: TimedStore,
+    pub(crate) records: Records,
     pub(crate) load: Arc<Load>,
     waiting: Waiting,
-    attempts: Attempts,
-    /// Turns for the writes that go on in the background.
+    /// Turns for the writes that have failed.
     writers: PerWorker<Semaphore>,
-    unreadable: Throttles,
 }
 
 impl Engine {
     pub(crate) fn new(store: Box<dyn Store>, settings: Settings) -> Arc<Self> {
         Arc::new(Self {
-            store: TimedStore::new(store.into()),
+            records: Records::new(store.into(), settings.secrets.clone()),
             load: Load::new(settings.limits),
             waiting: Waiting::default(),
-            attempts: Attempts::default(),
             writers: PerWorker::default(),
-            unreadable: Throttles::default(),
             settings,
         })
+    }
+
+    /// Starts no more handlers, and waits until all have ended and are recorded, or for `drain_timeout`.
+    pub(crate) async fn drain(&self) {
+        let left = || (self.load.running_and_unrecorded(), self.records.running.some_keys(KEYS_SHOWN));
+        let mut drained = pin!(self.load.drain());
+        let reports = async {
+            let mut interval = FIRST_REPORT;
+            while timeout(interval, &mut drained).await.is_err() {
+                let ((running, unrecorded), storage_keys) = left();
+                tracing::warn!(
+                    running,
+                    unrecorded,
+                    ?storage_keys,
+                    "the drain is waiting for handlers or for the store"
+                );
+                interval = REPORT_INTERVAL;
+            }
+        };
+        if timeout(self.settings.drain_timeout, reports).await.is_err() {
+            let ((running, unrecorded), storage_keys) = left();
+            tracing::error!(running, unrecorded, ?storage_keys, "the drain gives up; what is left may end unknown");
+        }
     }
 }

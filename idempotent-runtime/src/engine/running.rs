@@ -1,39 +1,28 @@
-//! The attempts that this process runs, and so knows to be alive without asking the store.
-
-use std::sync::Arc;
-
-use foldhash::HashMap;
-use parking_lot::Mutex;
+//! The attempts that this process drives, and so knows to be alive even if their leases have lapsed in an outage.
 
 use crate::key::StorageKey;
-use crate::record::Token;
+use crate::record::{Time, Token};
+use crate::sharded::Sharded;
 
-#[derive(Clone, Default)]
-pub(super) struct Attempts(Arc<Mutex<HashMap<Token, StorageKey>>>);
+/// Each counts only until the time that its driver last gave, because that driver's runtime may have gone idle.
+#[derive(Default)]
+pub(super) struct Running(Sharded<Token, (StorageKey, Time)>);
 
-/// An attempt's entry, until it is dropped.
-pub(super) struct Running {
-    attempts: Attempts,
-    token: Token,
-}
-
-impl Attempts {
-    pub(super) fn add(&self, token: Token, key: StorageKey) -> Running {
-        self.0.lock().insert(token, key);
-        Running { attempts: self.clone(), token }
+impl Running {
+    pub(super) fn add(&self, (key, token): (StorageKey, Token), until: Time) {
+        self.0.of(&token).insert(token, (key, until));
     }
 
-    pub(super) fn contains(&self, token: Token) -> bool {
-        self.0.lock().contains_key(&token)
+    pub(super) fn remove(&self, token: Token) {
+        self.0.of(&token).remove(&token);
+    }
+
+    pub(super) fn is_alive(&self, token: Token, now: Time) -> bool {
+        self.0.of(&token).get(&token).is_some_and(|(_, until)| now < *until)
     }
 
     pub(super) fn some_keys(&self, count: usize) -> Vec<StorageKey> {
-        self.0.lock().values().copied().take(count).collect()
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        self.attempts.0.lock().remove(&self.token);
+        let keys = self.0.all().flat_map(|shard| shard.values().map(|(key, _)| *key).take(count).collect::<Vec<_>>());
+        keys.take(count).collect()
     }
 }

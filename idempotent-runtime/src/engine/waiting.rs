@@ -1,14 +1,13 @@
 //! Waiting for a key or a lock. Waiters queue, and only the first asks the store.
 
-use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedMutexGuard};
 
 use crate::key::StorageKey;
+use crate::sharded::Sharded;
 
 /// How soon an end in another process is noticed. One in this process is noticed at once.
 const POLL_INTERVAL: Duration = Duration::from_millis(25);
@@ -16,7 +15,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(25);
 #[derive(Default)]
 pub(super) struct Waiting {
     /// Each queue, and how many are in it.
-    queues: Mutex<HashMap<StorageKey, (Arc<Queue>, usize)>>,
+    queues: Sharded<StorageKey, (Arc<Queue>, usize)>,
 }
 
 #[derive(Default)]
@@ -36,7 +35,7 @@ pub(super) struct Place<'w> {
 
 impl Waiting {
     pub(super) fn join(&self, key: StorageKey) -> Place<'_> {
-        let mut queues = self.queues.lock();
+        let mut queues = self.queues.of(&key);
         let (queue, length) = queues.entry(key).or_default();
         *length += 1;
         Place { waiting: self, key, queue: Arc::clone(queue), front: None }
@@ -44,7 +43,7 @@ impl Waiting {
 
     /// Tells the first in line that this process has let go of the key.
     pub(super) fn wake(&self, key: StorageKey) {
-        if let Some((queue, _)) = self.queues.lock().get(&key) {
+        if let Some((queue, _)) = self.queues.of(&key).get(&key) {
             queue.released.notify_waiters();
         }
     }
@@ -81,7 +80,7 @@ impl Place<'_> {
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        if let Entry::Occupied(mut entry) = self.waiting.queues.lock().entry(self.key) {
+        if let Entry::Occupied(mut entry) = self.waiting.queues.of(&self.key).entry(self.key) {
             entry.get_mut().1 -= 1;
             if entry.get().1 == 0 {
                 entry.remove();

@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use uuid::Uuid;
 
-use crate::engine::{Effect, Run, Takes};
+use crate::engine::Run;
+use crate::machine::{Effect, Takes};
 use crate::rejection::Rejection;
 
 /// An optional argument of an `#[idempotent]` handler: what it may know and say about this run.
@@ -34,7 +35,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub(crate) fn new(run: Arc<Run>) -> Result<Self, Rejection> {
-        run.hand_out(Takes::Attempt)?;
+        run.tell(|attempt, _| attempt.hand_out(Takes::Attempt))?;
         Ok(Self { run })
     }
 
@@ -52,26 +53,26 @@ impl Attempt {
     ///
     /// The label is recorded for the operator, which costs one more write if the handler then runs for over 50 ms.
     pub fn downstream_key(&self, label: &str) -> Uuid {
-        self.run.labelled_key(label)
+        self.run.tell(|attempt, now| attempt.labelled_key(label, now))
     }
 
     /// From here on, an answer that would free the key leaves its outcome unknown.
     ///
     /// Call it just before the first thing that must not happen twice. It costs no round trip.
     pub fn effect_started(&self) {
-        self.run.set_effect(Effect::Started);
+        self.run.tell(|attempt, _| attempt.set_effect(Effect::Started));
     }
 
     /// Nothing happened in this run: free the key, whatever the status.
     ///
     /// Of this and [`effect_started`](Self::effect_started), the later call wins.
     pub fn no_effect(&self) {
-        self.run.set_effect(Effect::None);
+        self.run.tell(|attempt, _| attempt.set_effect(Effect::None));
     }
 
     /// Whether this run follows an unknown outcome, under `on_unknown = "rerun"`.
     pub fn is_recovery(&self) -> bool {
-        self.run.is_recovery()
+        self.run.ask(|attempt| attempt.is_recovery())
     }
 }
 

@@ -1,16 +1,21 @@
 //! What a handler holds of its own run, under any front end.
 
 mod attempt;
+mod meet;
+pub(crate) mod probe;
 mod step;
+mod step_future;
 mod steps;
 #[cfg(feature = "postgres")]
 mod transaction;
+pub(crate) mod value;
 
 use std::sync::Arc;
 
 pub use self::attempt::Attempt;
+pub use self::step::Step;
 pub(crate) use self::step::{NoLookUp, NoProof, Plan};
-pub use self::step::{Step, StepFuture};
+pub use self::step_future::StepFuture;
 pub use self::steps::Steps;
 use crate::engine::Run;
 use crate::rejection::Rejection;

@@ -7,8 +7,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use uuid::Uuid;
 
+use super::meet::{finish, meet, unless_stopped};
 use super::step::{NoLookUp, NoProof, Plan, Step};
-use crate::engine::{Run, Takes};
+use crate::engine::Run;
+use crate::machine::Takes;
 use crate::rejection::Rejection;
 
 /// An argument of an `#[idempotent]` handler that runs each of its effects once, and lets a retry
@@ -45,14 +47,14 @@ pub struct Steps {
 
 impl Steps {
     pub(crate) fn new(run: Arc<Run>) -> Result<Self, Rejection> {
-        run.hand_out(Takes::Steps)?;
+        run.tell(|attempt, _| attempt.hand_out(Takes::Steps))?;
         Ok(Self { run })
     }
 
     /// A step. Awaiting it records its start, calls `action` with the idempotency key to hand to the
     /// provider, and gives the action's own result.
     ///
-    /// `Ok` finishes the step: its value is recorded as JSON, and the action never runs again. Return
+    /// `Ok` finishes the step: its value is recorded as JSON and read back, and the action never runs again. Return
     /// a provider's verdict in `Ok`, a decline included. An error, a panic or a crash leaves the step
     /// in doubt, and no other step starts. Give it [`recover`](Step::recover) or
     /// [`repeatable`](Step::repeatable), or only an operator can get it out of doubt.
@@ -69,6 +71,42 @@ impl Steps {
         T: Serialize + DeserializeOwned,
     {
         self.planned(name, Plan::new(action, |_| false))
+    }
+
+    /// Records a value that must not change between runs: a price, a list, a random id, or the result of a check.
+    ///
+    /// `look` must have no effect. Its value goes with the next step's write, and later runs get that value
+    /// without calling it. It is never in doubt, and reads alone do not keep a key.
+    ///
+    /// ```
+    /// # use actix_web::Result;
+    /// # use idempotent_runtime::{Steps, Uuid};
+    /// # struct Shop;
+    /// # impl Shop {
+    /// #     async fn price(&self, _: u64) -> Result<u64> { Ok(0) }
+    /// #     async fn charge(&self, _: Uuid, _: u64) -> Result<String> { Ok(String::new()) }
+    /// #     async fn find(&self, _: Uuid) -> Result<Option<String>> { Ok(None) }
+    /// # }
+    /// async fn pay(shop: &Shop, order: u64, steps: &mut Steps) -> Result<(u64, String)> {
+    ///     // A retry gets the price that was charged, even if the order's has changed since.
+    ///     let cents = steps.read("price", || shop.price(order)).await?;
+    ///     let receipt = steps.run("charge", |key| shop.charge(key, cents)).recover(|key| shop.find(key)).await?;
+    ///     Ok((cents, receipt))
+    /// }
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// Only those of `look`, which are not recorded.
+    pub async fn read<T, E, Looking>(&mut self, name: &str, look: impl FnOnce() -> Looking) -> Result<T, E>
+    where
+        Looking: Future<Output = Result<T, E>>,
+        T: Serialize + DeserializeOwned,
+    {
+        if let Ok(recorded) = unless_stopped(meet(&self.run, name, None)).await {
+            return Ok(recorded);
+        }
+        look().await.map(|value| finish(&self.run, name, false, value))
     }
 
     pub(crate) fn planned<'s, Action, LookUp, Proof>(
@@ -88,7 +126,7 @@ impl Steps {
     /// Call it just before you answer. It has no effect while a step is in doubt, and a later
     /// [`run`](Self::run) takes it back.
     pub fn start_over(&mut self) {
-        self.run.set_starts_over(true);
+        self.run.tell(|attempt, _| attempt.set_starts_over(true));
     }
 }
 

@@ -1,14 +1,18 @@
 //! Transactions on the `PostgresStore`, which commit together with an answer or a step.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use sqlx::PgConnection;
 
 use super::attempt::Attempt;
+use super::meet::{self, unless_stopped};
+use super::probe::{self, Point};
 use super::steps::Steps;
-use crate::engine::{Next, ONE_TRANSACTION, Run, Stopped};
+use crate::engine::{ONE_TRANSACTION, Run};
+use crate::machine::Stopped;
 use crate::record::Remedies;
 use crate::rejection::Rejection;
 use crate::store::StoreError;
@@ -19,11 +23,11 @@ const OTHER_STORE: &str =
     "a transaction needs an Idempotency built on a PostgresStore, or on a wrapper that passes `postgres()` on";
 
 fn store_of(run: &Run) -> Result<PostgresStore, &'static str> {
-    run.engine.store.inner.postgres().cloned().ok_or(OTHER_STORE)
+    run.engine.records.store.postgres().cloned().ok_or(OTHER_STORE)
 }
 
 fn stop(run: &Run, mistake: &str) -> Stopped {
-    run.stop(Rejection::misconfigured(mistake))
+    run.tell(|attempt, now| attempt.stop(Rejection::misconfigured(mistake), now))
 }
 
 impl Attempt {
@@ -112,8 +116,9 @@ impl Steps {
             };
             let transaction = SharedTransaction::new(store);
             let begin =
-                run.engine.store.timed("begin", async { transaction.lend().await.map_err(StoreError::refused) });
-            let mut connection = begin.await.map_err(|_| run.stop(Rejection::Unavailable))?;
+                run.engine.records.timed("begin", async { transaction.lend().await.map_err(StoreError::refused) });
+            let mut connection =
+                begin.await.map_err(|_| run.tell(|attempt, now| attempt.stop(Rejection::Unavailable, now)))?;
             let result = work(&mut connection).await;
             drop(connection);
             end(run, name, result, &transaction).await
@@ -165,32 +170,29 @@ impl Steps {
     }
 }
 
-/// The engine drops a handler that is stopped, which gets no error that it could swallow.
-async fn unless_stopped<T>(ended: Result<T, Stopped>) -> T {
-    match ended {
-        Ok(result) => result,
-        Err(Stopped) => std::future::pending().await,
-    }
-}
-
 /// Gives the step's recorded value, or the store to commit it to.
 fn meet<T: DeserializeOwned>(run: &Run, name: &str) -> Result<ControlFlow<T, PostgresStore>, Stopped> {
     // With no remedy, a step in doubt under this name stops the run.
-    match run.meet(name, Remedies::default())? {
-        Next::Return(value) => Ok(ControlFlow::Break(value)),
-        Next::Ask(_) | Next::Try => store_of(run).map(ControlFlow::Continue).map_err(|mistake| stop(run, mistake)),
+    match meet::meet(run, name, Some(Remedies::default()))? {
+        Ok(value) => Ok(ControlFlow::Break(value)),
+        Err(_) => store_of(run).map(ControlFlow::Continue).map_err(|mistake| stop(run, mistake)),
     }
 }
 
-async fn end<T: Serialize, E>(
+async fn end<T: Serialize + DeserializeOwned, E>(
     run: &Run,
     name: &str,
     result: Result<T, E>,
     transaction: &dyn Commit,
 ) -> Result<Result<T, E>, Stopped> {
-    match result.as_ref().ok().map(|value| run.value_to_commit(name, value)).transpose()? {
-        Some(value) => run.commit_step(name, value, transaction).await?,
-        None => transaction.roll_back().await,
-    }
-    Ok(result)
+    let (value, step) = match result {
+        Ok(value) => meet::finished(run, name, true, value),
+        Err(error) => {
+            transaction.roll_back().await;
+            return Ok(Err(error));
+        }
+    };
+    probe::pass(run, name, Point::Inside, Duration::ZERO)?;
+    run.commit(transaction, Some(step)).await?;
+    probe::pass(run, name, Point::After, Duration::ZERO).map(|()| Ok(value))
 }

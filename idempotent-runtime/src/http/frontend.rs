@@ -7,7 +7,9 @@ use bytes::Bytes;
 use super::response_body::Bounds;
 use super::upload::Breakage;
 use super::{Hooks, Web, status, stored_answer};
-use crate::engine::{Frontend, Meaning, Recorded, Recorder};
+use crate::engine::Frontend;
+use crate::machine::{Outcome, Said};
+use crate::record::{Answered, Record};
 use crate::rejection::Rejection;
 
 pub(super) struct Http<'a, W: Web> {
@@ -22,37 +24,32 @@ pub(super) struct Http<'a, W: Web> {
 impl<W: Web> Frontend for Http<'_, W> {
     type Answer = W::Response;
 
-    fn meaning(&self, response: &W::Response, is_keyed: bool) -> Meaning {
+    fn said(&self, response: &W::Response, is_keyed: bool) -> (Said, Option<Outcome>) {
         let status = W::status(response);
         // The effect may be behind it.
         if status == 500 && W::is_unchosen(response) {
-            return Meaning::CRASH;
+            return (Said::Crashed("its handler has ended in a 500 that it did not choose"), None);
         }
-        let has_broken_upload = self.breakage.as_ref().is_some_and(Breakage::has_happened);
-        let invites_retry = status >= 400
-            && (has_broken_upload || W::response_headers(response).any(|(name, _)| name == "retry-after"));
-        Meaning {
-            tone: status::tone(status),
-            advice: status::advice(status, invites_retry, self.has_derived_key),
-            classified: self.hooks.classify.as_ref().filter(|_| is_keyed).and_then(|classify| classify(response)),
-        }
+        let invites_retry =
+            self.breakage.as_ref().is_some_and(Breakage::has_happened) || has_retry_after::<W>(response);
+        let classified = self.hooks.classify.as_ref().filter(|_| is_keyed).and_then(|classify| classify(response));
+        (status::said(status, invites_retry, self.has_derived_key), classified)
     }
 
-    async fn capture(&self, response: W::Response, recorder: Recorder) -> (W::Response, Recorded) {
+    async fn capture(&self, response: W::Response, record: Answered<()>) -> (W::Response, Bytes) {
         let status = W::status(&response);
-        if is_endless::<W>(&response) {
-            return (response, recorder.status_only(status));
-        }
-        let (response, body) = W::read_body(response, self.bounds).await;
+        let (response, body) =
+            if is_endless::<W>(&response) { (response, None) } else { W::read_body(response, self.bounds).await };
         let error = W::error_text(&response);
         let fits = |body: &Bytes| body.len().max(error.as_ref().map_or(0, String::len)) <= self.bounds.bytes;
-        let recorded = match body.filter(fits) {
+        let record = match body.filter(fits) {
             Some(body) => {
-                recorder.whole(stored_answer::to_store(status, W::response_headers(&response), &body, error.as_deref()))
+                let answer = stored_answer::to_store(status, W::response_headers(&response), &body, error.as_deref());
+                Record::Answered(record.with(answer)).encode()
             }
-            None => recorder.status_only(status),
+            None => Record::NotStored(record.with(status)).encode(),
         };
-        (response, recorded)
+        (response, record)
     }
 
     fn replay(&self, record: &Bytes) -> Result<W::Response, Rejection> {
@@ -70,6 +67,10 @@ impl<W: Web> Frontend for Http<'_, W> {
     fn route(&self) -> String {
         W::route(self.request)
     }
+}
+
+pub(super) fn has_retry_after<W: Web>(response: &W::Response) -> bool {
+    W::status(response) >= 400 && W::response_headers(response).any(|(name, _)| name == "retry-after")
 }
 
 /// An upgraded connection or an event stream: its client waits for each piece.

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::engine::Outcome;
 use crate::key::Scope;
+use crate::machine::Outcome;
 use crate::rejection::Rejection;
 
 type User<Request> = dyn Fn(&Request) -> Option<String> + Send + Sync;

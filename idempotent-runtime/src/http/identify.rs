@@ -4,8 +4,8 @@ use bytes::Bytes;
 
 use super::fingerprint::{Body, Content, Request};
 use super::{Hooks, Policy, ScopeSource, Target, Values, Web, client_key};
-use crate::engine::Keyed;
 use crate::key::{Scope, StorageKey};
+use crate::machine::Keyed;
 use crate::record::{Details, Fingerprint, Rules};
 use crate::rejection::Rejection;
 
@@ -70,7 +70,7 @@ impl<'r> Identity<'r> {
         let request = Request { method, path, content, also: json("fingerprint_also", values.fingerprint_also)? };
         let details = Details::starting_now(&scope, shown, method, path, &values.note).encode();
         Ok(Self {
-            fingerprint: request.fingerprint(&scope, Rules::Version2),
+            fingerprint: request.fingerprint(&scope, Rules::Version3),
             scope,
             key: storage_key,
             request,
@@ -79,10 +79,7 @@ impl<'r> Identity<'r> {
     }
 
     pub(super) fn matches(&self, recorded: &Fingerprint) -> bool {
-        match recorded.rules == self.fingerprint.rules {
-            true => *recorded == self.fingerprint,
-            false => *recorded == self.request.fingerprint(&self.scope, recorded.rules),
-        }
+        self.request.matches(&self.scope, &self.fingerprint, recorded)
     }
 
     pub(super) fn keyed<'a>(&self, is_same: &'a (dyn Fn(&Fingerprint) -> bool + Sync)) -> Keyed<'a> {

@@ -71,7 +71,7 @@ impl<F: Detach, R: HasRun> Future for Outliving<F, R> {
 impl<F: Detach, R: HasRun> Drop for Outliving<F, R> {
     fn drop(&mut self) {
         if let Some(future) = self.future.take()
-            && let Some(run) = self.run.run().filter(|run| run.must_finish())
+            && let Some(run) = self.run.run().filter(|run| run.ask(|attempt| attempt.must_finish()))
             // A worker that is being torn down has no runtime left to spawn on.
             && tokio::runtime::Handle::try_current().is_ok()
         {

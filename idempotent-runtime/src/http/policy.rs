@@ -1,6 +1,6 @@
 //! A route's settings, as the attribute emits them.
 
-use crate::engine::{Terms, Times};
+use crate::machine::{Terms, Times};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use super::fingerprint::Body;
-use super::frontend::Http;
+use super::frontend::{Http, has_retry_after};
 use super::identify::{self, Identity, Key};
 use super::response_body::Bounds;
 use super::upload::{self, Breakage};
-use super::{Gate, Hooks, Policy, ScopeSource, Values, Web, problem, status};
-use crate::engine::{self, Caller, Needs, Report, Run, Terms};
+use super::{Gate, Hooks, Policy, ScopeSource, Values, Web, problem, status, stored_answer};
+use crate::engine::{self, Caller, Needs, Report, Run};
 use crate::key::StorageKey;
+use crate::machine::Terms;
 use crate::record::Fingerprint;
 use crate::rejection::Rejection;
 use crate::telemetry::Timer;
@@ -127,14 +128,14 @@ impl<W: Web> Exchange<W> {
         let Self { policy, hooks, run } = self;
         let needs_extractors =
             policy.scope == ScopeSource::Expression || !policy.fingerprints_body || policy.adds_to_fingerprint;
-        if status::may_hide_an_answer(W::status(&refusal))
+        if status::may_hide_an_answer(W::status(&refusal), has_retry_after::<W>(&refusal))
             && !needs_extractors
             && let Ok(Some(sent)) = identify::client_key::<W>(request, policy)
             && let Ok(scope) = identify::scope(request, hooks, policy, &mut Values::default())
             && let Ok(identity) =
                 Identity::of::<W>(request, policy.namespace, scope, Key::Sent(&sent), Values::default(), body)
         {
-            run.engine.ensure_unseen(&identity.keyed(&|recorded| identity.matches(recorded))).await?;
+            stored_answer::ensure_unseen(&run.engine, &identity.keyed(&|recorded| identity.matches(recorded))).await?;
         }
         Ok(not_admitted(refusal))
     }

@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::Web;
 use crate::engine::Engine;
 use crate::key::StorageKey;
+use crate::machine::{Keyed, Seen, State};
 use crate::record::{Answer, Answered, Blob, Record};
 use crate::rejection::Rejection;
 
@@ -46,11 +47,29 @@ pub(crate) fn mark_as_replay<W: Web>(response: &mut W::Response) {
 
 /// A key's answer, for a route that only looks.
 pub(crate) async fn look_up<W: Web>(engine: &Engine, key: StorageKey) -> Result<Option<W::Response>, Rejection> {
-    let Some(record) = engine.stored_answer(key).await? else { return Ok(None) };
-    let mut response = replay::<W>(&record)?;
+    let Some(seen) = look(engine, key).await? else { return Ok(None) };
+    let mut response = match (seen.state(), &seen.opened) {
+        (State::Answered(_), Ok(record)) => replay::<W>(record)?,
+        (state, _) => return state.refusal().map_or(Ok(None), Err),
+    };
     // Such a route answers GET, and a shared cache would show the answer to the next caller.
     W::set_header(&mut response, ("cache-control", "no-store"));
     Ok(Some(response))
+}
+
+/// Fails if this same request has run under its key, or if the store cannot tell.
+pub(super) async fn ensure_unseen(engine: &Engine, keyed: &Keyed<'_>) -> Result<(), Rejection> {
+    let Some(seen) = look(engine, keyed.key).await? else { return Ok(()) };
+    let request = seen.record().ok().and_then(|record| record.request());
+    match seen.state() {
+        _ if request.is_some_and(|(fingerprint, _)| !(keyed.is_same)(&fingerprint)) => Ok(()),
+        State::NotStored(status) => Err(Rejection::AlreadyAnswered { status }),
+        state => state.refusal().map_or(Ok(()), Err),
+    }
+}
+
+async fn look(engine: &Engine, key: StorageKey) -> Result<Option<Seen>, Rejection> {
+    engine.records.look(key).await.map_err(|_| Rejection::Unavailable)
 }
 
 fn belongs_to_one_exchange(name: &str) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use crate::engine::Times;
+use crate::machine::Times;
 
 #[derive(Default)]
 pub struct Values {

@@ -8,7 +8,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::OnceError;
-use crate::engine::{Advice, Frontend, Meaning, Recorded, Recorder, Tone};
+use crate::engine::Frontend;
+use crate::handler::{probe, value};
+use crate::machine::{Outcome, Said};
 use crate::record::{Answered, Blob, RETURNED_STATUS, Record};
 use crate::rejection::Rejection;
 
@@ -42,23 +44,24 @@ impl<T, E> Ending<T, E> {
 impl<T: Serialize + DeserializeOwned, E> Frontend for Plain<'_, T, E> {
     type Answer = Ending<T, E>;
 
-    const MAY_BE_PARKED: bool = true;
-
-    fn meaning(&self, ending: &Ending<T, E>, _: bool) -> Meaning {
-        match ending {
-            Ending::Returned(Ok(_)) => Meaning { tone: Tone::Success, advice: Advice::Final, classified: None },
-            Ending::Returned(Err(_)) => Meaning { tone: Tone::Failure, advice: Advice::Retry, classified: None },
-            Ending::Crashed(_) => Meaning::CRASH,
-        }
+    fn said(&self, ending: &Ending<T, E>, _: bool) -> (Said, Option<Outcome>) {
+        (if matches!(ending, Ending::Returned(Ok(_))) { Said::Yes } else { Said::Erred }, None)
     }
 
-    async fn capture(&self, ending: Ending<T, E>, recorder: Recorder) -> (Ending<T, E>, Recorded) {
-        let json = if let Ending::Returned(Ok(value)) = &ending { serde_json::to_vec(value).ok() } else { None };
-        let recorded = match json.filter(|json| json.len() <= self.max_result) {
-            Some(json) => recorder.returned(&json),
-            None => recorder.status_only(RETURNED_STATUS),
+    async fn capture(&self, mut ending: Ending<T, E>, record: Answered<()>) -> (Ending<T, E>, Bytes) {
+        let mut json = None;
+        if let Ending::Returned(Ok(live)) = ending {
+            let read = value::read_back(live);
+            (ending, json) = (Ending::Returned(Ok(read.0)), read.1);
+        }
+        if json.is_none() {
+            probe::report(None, &value::complaint::<T>(format_args!("a result of {:?}", self.namespace)));
+        }
+        let record = match json.filter(|json| json.len() <= self.max_result) {
+            Some(json) => Record::Returned(record.with(Blob(&json))).encode(),
+            None => Record::NotStored(record.with(RETURNED_STATUS)).encode(),
         };
-        (ending, recorded)
+        (ending, record)
     }
 
     fn replay(&self, record: &Bytes) -> Result<Ending<T, E>, Rejection> {

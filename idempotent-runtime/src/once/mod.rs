@@ -5,6 +5,7 @@ mod frontend;
 mod step;
 
 use std::fmt::{self, Display};
+use std::marker::PhantomData;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,10 +17,11 @@ use uuid::Uuid;
 pub use self::error::OnceError;
 use self::frontend::Plain;
 pub use self::step::OnceStep;
-use crate::engine::{self, Engine, Keyed, Needs, Report, Run, Terms, Times};
+use crate::engine::{self, Engine, Needs, Report, Run};
 use crate::handler::{NoLookUp, NoProof, Steps};
 use crate::http::fingerprint::{Content, Request};
 use crate::key::{Scope, StorageKey};
+use crate::machine::{Keyed, Terms, Times};
 use crate::record::{Details, Fingerprint, Rules};
 use crate::rejection::Rejection;
 use crate::setup::Idempotency;
@@ -30,6 +32,7 @@ impl Idempotency {
     ///
     /// `namespace` says what kind of work this is, and is the `route` of logs and metrics. A later call
     /// with the same key gets the first result, or goes on where a failed or dead call has stopped.
+    /// Say whose key it is with [`scope`](Once::scope) or [`global`](Once::global).
     ///
     /// ```
     /// use idempotent_runtime::{Idempotency, OnceError, Uuid};
@@ -45,11 +48,11 @@ impl Idempotency {
     /// }
     ///
     /// async fn consume(idempotency: &Idempotency, bank: &Bank, payout: Payout) -> Result<String, OnceError<std::io::Error>> {
-    ///     let once = idempotency.once("payouts", &payout.id).input(&payout);
+    ///     let once = idempotency.once("payouts", &payout.id).global().input(&payout);
     ///     once.run(|key| bank.pay_out(key, &payout)).recover(|key| bank.find(key)).await
     /// }
     /// ```
-    pub fn once(&self, namespace: impl Into<String>, key: impl Display) -> Once {
+    pub fn once(&self, namespace: impl Into<String>, key: impl Display) -> Once<Unscoped> {
         Once {
             engine: Arc::clone(&self.engine),
             namespace: namespace.into(),
@@ -60,6 +63,7 @@ impl Idempotency {
             note: String::new(),
             times: Times::NONE,
             max_result: Terms::DEFAULT.max_response,
+            scoping: PhantomData,
         }
     }
 }
@@ -69,7 +73,7 @@ impl Idempotency {
 /// If its future is dropped, the call ends as after a crash, but at once: a step that was running is in
 /// doubt, the lock is released, and the next call need not wait for the lease to take the key.
 #[must_use = "nothing runs until `run` or `steps` is awaited"]
-pub struct Once {
+pub struct Once<Scoping = Scoped> {
     engine: Arc<Engine>,
     namespace: String,
     key: String,
@@ -80,23 +84,59 @@ pub struct Once {
     note: String,
     times: Times,
     max_result: usize,
+    scoping: PhantomData<Scoping>,
 }
 
-impl Once {
+/// Marks a [`Once`] that says whose key it has.
+#[derive(Debug)]
+pub enum Scoped {}
+
+/// Marks a [`Once`] that cannot run until it has a [`scope`](Once::scope) or is [`global`](Once::global).
+#[derive(Debug)]
+pub enum Unscoped {}
+
+#[diagnostic::on_unimplemented(
+    message = "this call of `once` does not say whose key it has",
+    label = "add `.scope(user)` before this, or `.global()` if no client picks the key"
+)]
+pub trait HasScope {}
+
+#[diagnostic::do_not_recommend]
+impl HasScope for Scoped {}
+
+impl Once<Unscoped> {
+    /// All calls in the namespace share their keys and results. That is right for an id of your own, such as a
+    /// payout's. Where a client picks the key, it would show one client's result to another.
+    ///
+    /// ```compile_fail,E0277
+    /// # async fn pay(idempotency: idempotent_runtime::Idempotency) {
+    /// // With neither `scope` nor `global`, a call does not compile.
+    /// idempotency.once("payouts", 1).run(async |_| Ok::<_, ()>(())).await;
+    /// # }
+    /// ```
+    pub fn global(self) -> Once {
+        self.scoped()
+    }
+}
+
+impl<Scoping> Once<Scoping> {
+    fn scoped(self) -> Once {
+        let Self { engine, namespace, key, scope, lock, input, note, times, max_result, .. } = self;
+        Once { engine, namespace, key, scope, lock, input, note, times, max_result, scoping: PhantomData }
+    }
+
     /// What the call is about. A later call with the same key and another input gets `KeyReused`.
     ///
-    /// It is compared as JSON, so the order of a map's keys does not matter, but that of a `HashSet`
-    /// does. Leave out what changes between deliveries. With no input, the key alone counts.
+    /// It is compared as JSON, so a member that is null counts as absent and the order of a map's keys does not
+    /// matter, but that of a `HashSet` does. Leave out what changes between deliveries. With no input, the key alone counts.
     pub fn input<T: Serialize + ?Sized>(self, input: &T) -> Self {
         Self { input: serde_json::to_vec(input).ok(), ..self }
     }
 
     /// Whose key this is. Call it again for each further value, as for a tenant and a user.
-    ///
-    /// With no scope, all calls share their keys and results. So give one whenever a client picks the key.
-    pub fn scope(mut self, value: impl Display) -> Self {
+    pub fn scope(mut self, value: impl Display) -> Once {
         self.scope.push(value.to_string());
-        self
+        self.scoped()
     }
 
     /// One run at a time for this resource, whatever the key. Call it again for each further value:
@@ -145,11 +185,12 @@ impl Once {
     /// A payment of one step, named `"run"`, with the rules of [`Steps::run`]. Its value is the call's result.
     pub fn run<'a, T, E, Action, Acting>(self, action: Action) -> OnceStep<'a, Action, NoLookUp<T, E>, NoProof<E>>
     where
+        Scoping: HasScope,
         Action: FnOnce(Uuid) -> Acting,
         Acting: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
     {
-        OnceStep::new(self, action, |_| false)
+        OnceStep::new(self.scoped(), action, |_| false)
     }
 
     /// A payment of several steps. All of its effects must be inside them. The future is `Send` if `work` is.
@@ -167,6 +208,7 @@ impl Once {
     /// If `work` panics, once that is recorded.
     pub async fn steps<T, E, Working>(self, work: impl FnOnce(Steps) -> Working) -> Result<T, OnceError<E>>
     where
+        Scoping: HasScope,
         Working: Future<Output = Result<T, E>>,
         T: Serialize + DeserializeOwned,
     {
@@ -191,10 +233,10 @@ impl Once {
 
         let input = self.input.clone().ok_or_else(|| Rejection::not_json("input"))?;
         let (method, bytes) = (Details::ONCE, input.len());
-        let fingerprint = Request { method, path: "", content: Content::Value(input), also: None }
-            .fingerprint(&scope, Rules::Version2);
+        let request = Request { method, path: "", content: Content::Value(input), also: None };
+        let fingerprint = request.fingerprint(&scope, Rules::Version3);
         let details = Details::starting_now(&scope, &self.key, method, namespace, &self.note).encode();
-        let is_same = |recorded: &Fingerprint| *recorded == fingerprint;
+        let is_same = |recorded: &Fingerprint| request.matches(&scope, &fingerprint, recorded);
         let needs = Needs {
             key: Some(Keyed { key, fingerprint, is_same: &is_same, details }),
             lock: (!self.lock.is_empty()).then(|| StorageKey::for_lock(&self.lock)),
@@ -211,7 +253,7 @@ impl Once {
     }
 }
 
-impl fmt::Debug for Once {
+impl<Scoping> fmt::Debug for Once<Scoping> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_struct("Once").field("namespace", &self.namespace).finish_non_exhaustive()
     }

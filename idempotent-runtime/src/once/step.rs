@@ -20,7 +20,7 @@ const NAME: &str = "run";
 /// `into_future()` gives its future, as `join_all` and `spawn` need. That is `Send`, and so must its closures be.
 /// [`Once::steps`] takes others too.
 #[must_use = "nothing runs until it is awaited"]
-pub struct OnceStep<'a, Action, LookUp, Proof> {
+pub struct OnceStep<'a, Action, LookUp, Proof, const RECOVERS: bool = false> {
     once: Once,
     plan: Plan<Action, LookUp, Proof>,
     /// For how long the closures borrow.
@@ -33,13 +33,13 @@ impl<Action, LookUp, Proof> OnceStep<'_, Action, LookUp, Proof> {
     }
 }
 
-impl<'a, T, E, Action, Acting, LookUp, Proof> OnceStep<'a, Action, LookUp, Proof>
+impl<'a, T, E, Action, Acting, LookUp, Proof, const RECOVERS: bool> OnceStep<'a, Action, LookUp, Proof, RECOVERS>
 where
     Action: FnOnce(Uuid) -> Acting,
     Acting: Future<Output = Result<T, E>>,
 {
     /// How a later call asks the provider about a step in doubt, as in [`Step::recover`](crate::Step::recover).
-    pub fn recover<F, Asking>(self, look_up: F) -> OnceStep<'a, Action, F, Proof>
+    pub fn recover<F, Asking>(self, look_up: F) -> OnceStep<'a, Action, F, Proof, true>
     where
         F: FnOnce(Uuid) -> Asking,
         Asking: Future<Output = Result<Option<T>, E>>,
@@ -54,12 +54,21 @@ where
     }
 
     /// Which errors prove that this try did nothing, as in [`Step::failed_if`](crate::Step::failed_if).
-    pub fn failed_if<F: FnOnce(&E) -> bool>(self, proof: F) -> OnceStep<'a, Action, LookUp, F> {
+    pub fn failed_if<F: FnOnce(&E) -> bool>(self, proof: F) -> OnceStep<'a, Action, LookUp, F, RECOVERS> {
         OnceStep { once: self.once, plan: self.plan.with_proof(proof), borrows: PhantomData }
     }
 }
 
-impl<'a, T, E, Action, Acting, LookUp, Asking, Proof> IntoFuture for OnceStep<'a, Action, LookUp, Proof>
+impl<Action, LookUp, Proof> OnceStep<'_, Action, LookUp, Proof, true> {
+    /// For how long after a try "not found" proves nothing, as in [`Step::lag`](crate::Step::lag).
+    pub fn lag(mut self, lag: Duration) -> Self {
+        self.plan.lag = Some(lag);
+        self
+    }
+}
+
+impl<'a, T, E, Action, Acting, LookUp, Asking, Proof, const RECOVERS: bool> IntoFuture
+    for OnceStep<'a, Action, LookUp, Proof, RECOVERS>
 where
     Action: FnOnce(Uuid) -> Acting + Send + 'a,
     Acting: Future<Output = Result<T, E>> + Send + 'a,
@@ -78,7 +87,7 @@ where
     }
 }
 
-impl<Action, LookUp, Proof> fmt::Debug for OnceStep<'_, Action, LookUp, Proof> {
+impl<Action, LookUp, Proof, const RECOVERS: bool> fmt::Debug for OnceStep<'_, Action, LookUp, Proof, RECOVERS> {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.debug_tuple("OnceStep").field(&self.once).finish()
     }

@@ -24,10 +24,11 @@ pub(crate) struct Resolved {
 /// What an amendment starts from.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Undo {
-    /// The open record that was resolved, unsealed and without its audit.
+    /// The open record that was resolved, unsealed, with all its steps and without its audit. A retry that
+    /// adds to the resolution leaves another token than this one's.
     pub(crate) attempt: Bytes,
-    /// How many steps the resolution has left. With more, a retry has gone on.
-    pub(crate) steps: usize,
+    /// Version 2 wrote a number here.
+    pub(crate) reserved: usize,
 }
 
 impl Audit {

@@ -8,6 +8,7 @@ mod seal;
 #[cfg(test)]
 mod tests;
 mod v1;
+mod v2;
 
 use std::fmt;
 use std::time::Duration;
@@ -17,13 +18,14 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::audit::{Audit, Resolved, Undo};
-pub(crate) use self::progress::{Age, Doubt, Progress, Remedies, Step, StepState};
+pub(crate) use self::progress::{Age, Doubt, Pages, Progress, Remedies, Step, Time, page_key};
 pub(crate) use self::request::{
-    Details, Fingerprint, LONGEST_NAME, LONGEST_NOTE, ProviderKeys, Round, Rules, now_ms, shortened,
+    Details, Fingerprint, LONGEST_NAME, LONGEST_NOTE, ProviderKeys, Round, Rules, Salt, now_ms, shortened,
 };
 pub(crate) use self::seal::Secrets;
+use crate::digest::Digest;
 
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 /// The third byte of a record whose fields follow as they are.
 const UNSEALED: u8 = 0;
 const SEALED: u8 = 1;
@@ -36,9 +38,12 @@ const ANSWERED: u8 = 1;
 const NOT_STORED: u8 = 2;
 const FREE: u8 = 5;
 const RETURNED: u8 = 6;
+const PAGE: u8 = 7;
+const ANSWERED_IN_PAGE: u8 = 8;
+const HELD: u8 = 9;
 
 /// How every open record starts, in each version.
-pub(crate) const OPEN_PREFIXES: [&[u8]; 2] = [&[v1::VERSION, OPEN], &[VERSION, OPEN]];
+pub(crate) const OPEN_PREFIXES: [&[u8]; 3] = [&[v1::VERSION, OPEN], &[v2::VERSION, OPEN], &[VERSION, OPEN]];
 
 /// Names one attempt, so that it recognises its own writes and no one else's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -53,9 +58,15 @@ pub(crate) enum Record<'a> {
     /// Only the status is kept.
     NotStored(Answered<u16>),
     Free(Free),
+    /// The answer lies in the one page of the series that has this record's token. Once that has
+    /// expired, the key is free. So a round outlasts its answer.
+    AnsweredInPage(Free),
+    Page(Vec<Step>),
     /// A free key with nothing to remember. It blocks a claim that was given up but may still land.
     Marker(Token),
     Lock(Token),
+    /// A lock that counts for as long as the attempt under this storage key runs or has steps to finish.
+    HeldLock(Token, Digest),
 }
 
 /// An attempt that is running, or that has ended without an answer to keep.
@@ -72,7 +83,7 @@ pub(crate) struct Open {
     /// [`Details`], which only an operator decodes.
     pub(crate) details: Bytes,
     /// Only if the attempt's handler takes `Steps`.
-    pub(crate) progress: Option<Progress>,
+    pub(crate) progress: Option<Box<Progress>>,
     /// What the handler has asked `downstream_key` for, as far as is known.
     pub(crate) labels: Vec<String>,
     pub(crate) audit: Option<Box<Audit>>,
@@ -128,6 +139,8 @@ pub(crate) struct Blob<'a>(pub(crate) &'a [u8]);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unreadable {
     Damaged,
+    /// A lock or a page, where the record of a key was looked for.
+    NoKey,
     SecretMissing,
     Version(u8),
 }
@@ -139,16 +152,6 @@ impl Token {
 }
 
 impl Open {
-    /// Whether its owner has let go of it, given what the record has left to live.
-    pub(crate) fn is_abandoned(&self, life: Duration) -> bool {
-        self.status != Status::Running || life <= self.retention
-    }
-
-    /// Whether all of its effects are steps, and none has started.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.progress.as_ref().is_some_and(|progress| progress.steps.is_empty())
-    }
-
     /// Says whether the label is new, and kept.
     pub(crate) fn add_label(&mut self, label: &str) -> bool {
         let is_kept = self.labels.len() < MAX_LABELS && self.labels.iter().all(|known| known != label);
@@ -163,12 +166,14 @@ impl Open {
         self.progress.is_none() && !is_whole
     }
 
-    pub(crate) fn step_count(&self) -> usize {
-        self.progress.as_ref().map_or(0, |progress| progress.steps.len())
-    }
-
     pub(crate) fn encode(&self) -> Bytes {
         encode(&[VERSION, OPEN, UNSEALED], self)
+    }
+}
+
+impl Answered<()> {
+    pub(crate) fn with<T>(self, answer: T) -> Answered<T> {
+        Answered { fingerprint: self.fingerprint, round: self.round, answer, audit: self.audit }
     }
 }
 
@@ -180,6 +185,9 @@ impl<'a> Record<'a> {
             Self::Returned(returned) => encode(&[VERSION, RETURNED, UNSEALED], returned),
             Self::NotStored(answered) => encode(&[VERSION, NOT_STORED, UNSEALED], answered),
             Self::Free(free) => encode(&[VERSION, FREE, UNSEALED], free),
+            Self::AnsweredInPage(free) => encode(&[VERSION, ANSWERED_IN_PAGE, UNSEALED], free),
+            Self::Page(steps) => encode(&[VERSION, PAGE, UNSEALED], steps),
+            Self::HeldLock(token, holder) => encode(&[VERSION, HELD, UNSEALED], &(token, holder)),
             // They say nothing about a request, and servers of every version must honour them.
             Self::Marker(token) => encode(&[v1::VERSION], &v1::Record::Marker(*token)),
             Self::Lock(token) => encode(&[v1::VERSION], &v1::Record::Lock(*token)),
@@ -193,19 +201,54 @@ impl<'a> Record<'a> {
             | Self::Returned(Answered { audit, .. })
             | Self::NotStored(Answered { audit, .. })
             | Self::Free(Free { audit, .. }) => audit.as_deref(),
-            Self::Marker(_) | Self::Lock(_) => None,
+            _ => None,
         }
+    }
+
+    /// Of the request that has had the key.
+    pub(crate) fn request(&self) -> Option<(Fingerprint, Round)> {
+        match self {
+            Self::Open(Open { fingerprint, round, .. })
+            | Self::Answered(Answered { fingerprint, round, .. })
+            | Self::Returned(Answered { fingerprint, round, .. })
+            | Self::NotStored(Answered { fingerprint, round, .. })
+            | Self::Free(Free { fingerprint, round, .. }) => Some((*fingerprint, *round)),
+            _ => None,
+        }
+    }
+
+    /// An answer as it is kept when it cannot be stored, or has been erased.
+    pub(crate) fn status_only(&self) -> Option<Record<'static>> {
+        let answer = match self {
+            Self::Answered(first) => first.answer.status,
+            Self::Returned(_) => RETURNED_STATUS,
+            Self::NotStored(first) => first.answer,
+            _ => return None,
+        };
+        let (fingerprint, round) = self.request()?;
+        Some(Record::NotStored(Answered { fingerprint, round, answer, audit: None }))
     }
 
     pub(crate) fn decode(bytes: &'a [u8]) -> Result<Self, Unreadable> {
         match bytes {
             [VERSION, OPEN, UNSEALED, fields @ ..] => decode(fields).map(Self::Open),
-            [VERSION, ANSWERED, UNSEALED, fields @ ..] => decode(fields).map(Self::Answered),
-            [VERSION, RETURNED, UNSEALED, fields @ ..] => decode(fields).map(Self::Returned),
-            [VERSION, NOT_STORED, UNSEALED, fields @ ..] => decode(fields).map(Self::NotStored),
-            [VERSION, FREE, UNSEALED, fields @ ..] => decode(fields).map(Self::Free),
+            [VERSION, PAGE, UNSEALED, fields @ ..] => decode(fields).map(Self::Page),
+            [VERSION, ANSWERED_IN_PAGE, UNSEALED, fields @ ..] => decode(fields).map(Self::AnsweredInPage),
+            [VERSION, HELD, UNSEALED, fields @ ..] => {
+                decode(fields).map(|(token, holder)| Self::HeldLock(token, holder))
+            }
+            [v2::VERSION, OPEN, UNSEALED, fields @ ..] => {
+                decode::<v2::Open>(fields).map(|open| Self::Open(open.into()))
+            }
+            [v2::VERSION | VERSION, kind, UNSEALED, fields @ ..] => match *kind {
+                ANSWERED => decode(fields).map(Self::Answered),
+                RETURNED => decode(fields).map(Self::Returned),
+                NOT_STORED => decode(fields).map(Self::NotStored),
+                FREE => decode(fields).map(Self::Free),
+                _ => Err(Unreadable::Damaged),
+            },
             [v1::VERSION, fields @ ..] => decode::<v1::Record<'_>>(fields).map(Self::from),
-            [VERSION, ..] | [] => Err(Unreadable::Damaged),
+            [v2::VERSION | VERSION, ..] | [] => Err(Unreadable::Damaged),
             [version, ..] => Err(Unreadable::Version(*version)),
         }
     }
@@ -245,9 +288,13 @@ impl<'a> From<v1::Record<'a>> for Record<'a> {
 }
 
 /// Whether the stored bytes, sealed or not, are those of a key that has its answer.
-#[cfg(feature = "redis")]
 pub(crate) fn is_finished(stored: &[u8]) -> bool {
-    matches!(stored, [v1::VERSION | VERSION, ANSWERED | NOT_STORED, ..] | [VERSION, RETURNED, ..])
+    matches!(stored, [v1::VERSION..=VERSION, ANSWERED | NOT_STORED | RETURNED, ..])
+}
+
+/// Whether they are those of an answer that a retry can be given.
+pub(crate) fn has_body(stored: &[u8]) -> bool {
+    matches!(stored, [_, ANSWERED | RETURNED, ..])
 }
 
 fn encode(head: &[u8], fields: &impl Serialize) -> Bytes {
@@ -276,6 +323,7 @@ impl fmt::Display for Unreadable {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Damaged => formatter.write_str("the record is damaged, or belongs to another key"),
+            Self::NoKey => formatter.write_str("this is a lock or a page, and not a key's record"),
             Self::SecretMissing => {
                 formatter.write_str("the record is sealed, and its secret is not among the given ones")
             }

@@ -6,18 +6,34 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+use super::Token;
+use crate::digest::{Hasher, Kind};
+use crate::key::StorageKey;
+
+/// A server's clock: the time since the Unix epoch.
+pub(crate) type Time = Duration;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Progress {
-    /// At the moment when the record has only its retention left: its lease lapses, or it has ended.
+    /// When the record was written.
     pub(crate) age: Age,
+    /// The same moment by its server's clock. Version 2 kept none.
+    pub(crate) written: Option<Time>,
+    /// For how long after that its owner may go on without another write.
+    pub(crate) lease: Duration,
     /// The age up to which a retry resumes the steps.
     pub(crate) resumable_until: Duration,
-    /// In the order of their runs. Only the last can be in doubt.
+    /// It began in version 2, and so has no record of its reads.
+    pub(crate) predates_reads: bool,
+    /// The earlier steps.
+    pub(crate) pages: Pages,
+    /// The later ones, in order.
     pub(crate) steps: Vec<Step>,
+    /// The step after those, if it has started.
+    pub(crate) doubt: Option<Doubt>,
 }
 
-/// The time since a payment's first try. It is carried from owner to owner by the store's clock, and
-/// the time that messages take makes it less exact with each.
+/// The time since a payment's first try, as far as the store's clock and the servers' agree on it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Age {
     /// For waits, which must not end early.
@@ -26,23 +42,28 @@ pub(crate) struct Age {
     pub(crate) at_most: Duration,
 }
 
+/// Steps that lie under keys of their own, where they are written once. Each has its value.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Pages {
+    /// The name of each series of pages, and their number. Only one run writes to a series.
+    pub(crate) series: Vec<(Token, u32)>,
+    pub(crate) has_effect: bool,
+}
+
+/// A step that has finished.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub(crate) name: String,
-    pub(crate) state: StepState,
+    /// False for a read.
+    pub(crate) is_effect: bool,
+    /// As JSON. `None` if it was too large, or would not come back as it went in.
+    pub(crate) value: Option<Bytes>,
 }
 
+/// A step that may or may not have had its effect.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) enum StepState {
-    InDoubt(Doubt),
-    /// Its value, as JSON.
-    Finished(Bytes),
-    /// It has finished, with a value that is too large or cannot be written as JSON.
-    ValueNotStored,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Doubt {
+    pub(crate) name: String,
     /// On the scale of [`Age::at_most`].
     pub(crate) first_try_began: Duration,
     /// On the scale of [`Age::at_least`]. `None` while the try runs.
@@ -59,6 +80,10 @@ pub(crate) struct Remedies {
     pub(crate) repeatable_for: Duration,
 }
 
+pub(crate) fn page_key(series: Token, index: u32) -> StorageKey {
+    Hasher::default().part(Kind::Series, series.0).part(Kind::Page, index.to_be_bytes()).finish().into()
+}
+
 impl Add<Duration> for Age {
     type Output = Self;
 
@@ -67,49 +92,34 @@ impl Add<Duration> for Age {
     }
 }
 
-impl Doubt {
-    pub(crate) fn is_repeatable(&self, now: Age) -> bool {
-        now.at_most.saturating_sub(self.first_try_began) < self.remedies.repeatable_for
-    }
-
-    pub(crate) fn is_resolvable(&self, now: Age) -> bool {
-        self.remedies.can_ask || self.is_repeatable(now)
+impl Pages {
+    pub(crate) fn keys(&self) -> impl Iterator<Item = StorageKey> + use<> {
+        self.series.clone().into_iter().flat_map(|(series, count)| (0..count).map(move |index| page_key(series, index)))
     }
 }
 
 impl Step {
-    pub(crate) fn doubt(&self) -> Option<&Doubt> {
-        match &self.state {
-            StepState::InDoubt(doubt) => Some(doubt),
-            StepState::Finished(_) | StepState::ValueNotStored => None,
-        }
+    pub(crate) fn size(&self) -> usize {
+        self.value.as_ref().map_or(0, Bytes::len)
+    }
+}
+
+impl Doubt {
+    pub(crate) fn is_repeatable(&self, now: Age) -> bool {
+        now.at_most.saturating_sub(self.first_try_began) < self.remedies.repeatable_for
     }
 }
 
 impl Progress {
-    pub(crate) fn has_expired(&self, now: Age) -> bool {
-        now.at_least > self.resumable_until
-    }
-
-    /// Whether a retry can be expected to finish these steps.
-    pub(crate) fn can_finish(&self, now: Age) -> bool {
-        !self.has_expired(now) && self.can_pass(now)
-    }
-
-    /// Whether each step has a value or a remedy.
-    pub(crate) fn can_pass(&self, now: Age) -> bool {
-        let can_pass = |step: &Step| match &step.state {
-            StepState::InDoubt(doubt) => doubt.is_resolvable(now),
-            StepState::Finished(_) => true,
-            StepState::ValueNotStored => false,
-        };
-        self.steps.iter().all(can_pass)
+    /// Whether no step with an effect has started. Reads alone keep no key.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.doubt.is_none() && !self.pages.has_effect && !self.steps.iter().any(|step| step.is_effect)
     }
 
     /// Notes the end of the try that was running, if there is one.
-    pub(crate) fn end_try(&mut self, now: Age) {
-        if let Some(Step { state: StepState::InDoubt(doubt), .. }) = self.steps.last_mut() {
-            doubt.last_try_ended.get_or_insert(now.at_least);
+    pub(crate) fn end_try(&mut self, at: Age) {
+        if let Some(doubt) = &mut self.doubt {
+            doubt.last_try_ended.get_or_insert(at.at_least);
         }
     }
 }

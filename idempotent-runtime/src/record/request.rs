@@ -22,20 +22,27 @@ pub(crate) struct Fingerprint {
 }
 
 /// Which spellings a fingerprint ignores. A record is matched by the rules that it was written under.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum Rules {
     Version1,
     Version2,
+    /// As version 2, but a typed value's members that are null count as absent.
+    Version3,
 }
 
 /// Which provider keys an attempt gets. A provider repeats a decline under its key, so a key that is
 /// freed after one moves on to the next round.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Round {
     /// The keys of format version 1, which its unknown outcomes keep.
     Version1,
     Number(u32),
+    Salted(u32, Salt),
 }
+
+/// What sets one application's provider keys apart: its prefix or schema, and its secret. It is kept
+/// with each payment, whose keys so outlast a change of those.
+pub(crate) type Salt = [u8; 16];
 
 /// For the operator. No decision reads it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,12 +95,15 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> &str {
 }
 
 impl Round {
-    pub(crate) const FIRST: Self = Self::Number(0);
+    pub(crate) fn new(number: u32, salt: Option<Salt>) -> Self {
+        salt.map_or(Self::Number(number), |salt| Self::Salted(number, salt))
+    }
 
-    pub(crate) fn next(self) -> Self {
+    /// The first is 0.
+    pub(crate) fn number(self) -> u32 {
         match self {
-            Self::Version1 => Self::Number(1),
-            Self::Number(number) => Self::Number(number.wrapping_add(1)),
+            Self::Version1 => 0,
+            Self::Number(number) | Self::Salted(number, _) => number,
         }
     }
 }
@@ -101,14 +111,17 @@ impl Round {
 impl ProviderKeys {
     /// For a request with no key.
     pub(crate) fn random() -> Self {
-        Self { key: StorageKey::random(), request: Digest::default(), round: Round::FIRST }
+        Self { key: StorageKey::random(), request: Digest::default(), round: Round::Number(0) }
     }
 
     pub(crate) fn named(&self, name: &str) -> Uuid {
         let mut hasher = Hasher::default();
         hasher.part(Kind::StorageKey, self.key.as_bytes());
-        if let Round::Number(round) = self.round {
-            hasher.part(Kind::Fingerprint, self.request).part(Kind::Round, round.to_be_bytes());
+        if self.round != Round::Version1 {
+            hasher.part(Kind::Fingerprint, self.request).part(Kind::Round, self.round.number().to_be_bytes());
+        }
+        if let Round::Salted(_, salt) = self.round {
+            hasher.part(Kind::Salt, salt);
         }
         let digest = hasher.part(Kind::Label, name).finish();
         // Shaped as version 4, which is the one that some providers insist on.

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use aes_gcm_siv::{AeadInOut, Aes256GcmSiv, KeyInit};
 use bytes::Bytes;
 
-use super::{SEALED, Unreadable, VERSION};
+use super::{SEALED, Salt, Unreadable, VERSION, v2};
+use crate::digest::{Digest, Hasher, Kind};
 use crate::key::StorageKey;
 
 /// Version, kind and sealing byte, and then the name of the secret.
@@ -37,7 +38,7 @@ impl Secrets {
         (!secrets.is_empty()).then_some(Self(Some(secrets)))
     }
 
-    /// An encoded record as the store gets it. Markers and locks say nothing, and stay as they are.
+    /// An encoded record as the store gets it. Markers and plain locks say nothing, and stay as they are.
     pub(crate) fn seal(&self, key: StorageKey, record: Bytes) -> Bytes {
         #[cfg(feature = "encryption")]
         if let (Some([secret, ..]), [VERSION, kind, _, fields @ ..]) = (self.0.as_deref(), &record[..]) {
@@ -46,10 +47,21 @@ impl Secrets {
         record
     }
 
+    /// For the provider keys of new payments. With the default realm and no secret, there is none.
+    pub(crate) fn salt(&self, realm: &str) -> Option<Salt> {
+        #[cfg(feature = "encryption")]
+        let of_secret = self.0.as_deref().and_then(<[Secret]>::first).map(|secret| secret.for_salts);
+        #[cfg(not(feature = "encryption"))]
+        let of_secret: Option<Digest> = None;
+        let digest =
+            Hasher::default().part(Kind::Realm, realm).part(Kind::Salt, of_secret.unwrap_or_default()).finish();
+        digest.first_chunk().copied().filter(|_| of_secret.is_some() || !realm.is_empty())
+    }
+
     /// Whether the record is sealed under the first secret, or is in the clear and there is none.
     #[cfg(feature = "cli")]
     pub(crate) fn would_seal_as(&self, stored: &[u8]) -> bool {
-        let name = if let [VERSION, _, SEALED, rest @ ..] = stored { rest.first_chunk() } else { None };
+        let name = if let [v2::VERSION | VERSION, _, SEALED, rest @ ..] = stored { rest.first_chunk() } else { None };
         name == self.0.as_deref().and_then(<[Secret]>::first).map(|secret| &secret.name)
     }
 
@@ -60,7 +72,7 @@ impl Secrets {
 
     /// What the store holds, as [`Record::decode`](super::Record::decode) takes it.
     pub(crate) fn open(&self, key: StorageKey, stored: &Bytes) -> Result<Bytes, Unreadable> {
-        if !matches!(stored[..], [VERSION, _, SEALED, ..]) {
+        if !matches!(stored[..], [v2::VERSION | VERSION, _, SEALED, ..]) {
             return Ok(stored.clone());
         }
         let sealed = Sealed::split(stored).ok_or(Unreadable::Damaged)?;
@@ -86,14 +98,16 @@ impl<'a> Sealed<'a> {
 struct Secret {
     /// Tells a missing secret from a damaged record.
     name: [u8; 4],
+    for_salts: Digest,
     cipher: Aes256GcmSiv,
 }
 
 #[cfg(feature = "encryption")]
 impl Secret {
     fn new(secret: [u8; 32]) -> Self {
-        let [a, b, c, d, ..] = crate::digest::Hasher::default().part(crate::digest::Kind::Secret, secret).finish();
-        Self { name: [a, b, c, d], cipher: Aes256GcmSiv::new(&secret.into()) }
+        let [a, b, c, d, ..] = Hasher::default().part(Kind::Secret, secret).finish();
+        let for_salts = Hasher::default().part(Kind::Salt, secret).finish();
+        Self { name: [a, b, c, d], for_salts, cipher: Aes256GcmSiv::new(&secret.into()) }
     }
 
     fn seal(&self, key: StorageKey, kind: u8, fields: &[u8]) -> Bytes {
@@ -110,7 +124,7 @@ impl Secret {
     }
 
     fn open(&self, key: StorageKey, &Sealed { head, nonce, fields, tag }: &Sealed<'_>) -> Option<Bytes> {
-        let mut record = [&[VERSION, head[1], super::UNSEALED], fields].concat();
+        let mut record = [&[head[0], head[1], super::UNSEALED], fields].concat();
         let text = (&mut record[3..]).into();
         self.cipher.decrypt_inout_detached(nonce.into(), &context(key, head), text, tag.into()).ok()?;
         Some(record.into())

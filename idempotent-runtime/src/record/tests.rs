@@ -27,8 +27,13 @@ fn storage_keys_and_provider_keys_never_change() {
     }
     let provider_key = |round| ProviderKeys { key, request: DIGEST, round }.named("charge").to_string();
     assert_eq!(provider_key(Round::Version1), "957629af-712a-44da-a1b7-42060d8988f9");
-    assert_eq!(provider_key(Round::FIRST), "2ef20986-56bb-445e-be45-59e46b64b13c");
-    assert_eq!(provider_key(Round::FIRST.next()), "5a987f96-ede4-453c-a12e-5d9a64b51730");
+    assert_eq!(provider_key(Round::Number(0)), "2ef20986-56bb-445e-be45-59e46b64b13c");
+    assert_eq!(provider_key(Round::Number(1)), "5a987f96-ede4-453c-a12e-5d9a64b51730");
+
+    let salt = |realm| Secrets::default().salt(realm);
+    assert_eq!(Round::new(0, salt("")), Round::Number(0));
+    assert_eq!(provider_key(Round::new(0, salt("prefix shop:"))), "dc421640-411c-4d17-97c6-5dda9078da94");
+    assert_eq!(page_key(TOKEN, 1).to_string(), "2fdf668770b59144e720f065d00e7ea0c0ca0104ab75b647e11d486a0b7c9376");
 }
 
 fn answer() -> Answer<'static> {
@@ -81,49 +86,56 @@ fn markers_and_locks_are_written_as_in_version_1() {
 }
 
 #[test]
-fn finished_records_of_version_2_never_change() {
+fn finished_records_have_the_same_fields_in_versions_2_and_3() {
     let (fingerprint, round) = (Fingerprint { rules: Rules::Version2, digest: DIGEST }, Round::Number(7));
     let request: &[u8] = &[b"\x01", &DIGEST[..], b"\x01\x07"].concat();
-    assert_is_written_as(
-        &[b"\x02\x01\x00", request, b"\xc9\x01\x01\x01a\x01\xff\x02ok\x01\x02no\x00"],
-        &Record::Answered(Answered {
-            fingerprint,
-            round,
-            answer: Answer { error: Some("no"), ..answer() },
-            audit: None,
-        }),
-    );
-    assert_is_written_as(
-        &[b"\x02\x02\x00", request, b"\xc8\x01\x00"],
-        &Record::NotStored(Answered { fingerprint, round, answer: 200, audit: None }),
-    );
-    assert_is_written_as(
-        &[b"\x02\x06\x00", request, b"\x0242\x00"],
-        &Record::Returned(Answered { fingerprint, round, answer: Blob(b"42"), audit: None }),
-    );
-    assert_is_written_as(
-        &[b"\x02\x05\x00", &TOKEN.0, request, b"\x01\x09\x00\x00"],
-        &Record::Free(Free {
-            token: TOKEN,
-            fingerprint,
-            round,
-            bound_above: Some(Duration::from_secs(9)),
-            audit: None,
-        }),
-    );
+    let first = || Answered { fingerprint, round, answer: (), audit: None };
+    let free = Free { token: TOKEN, fingerprint, round, bound_above: Some(Duration::from_secs(9)), audit: None };
+    let records: [(&[&[u8]], _); 4] = [
+        (
+            &[b"\x01\x00", request, b"\xc9\x01\x01\x01a\x01\xff\x02ok\x01\x02no\x00"],
+            Record::Answered(first().with(Answer { error: Some("no"), ..answer() })),
+        ),
+        (&[b"\x02\x00", request, b"\xc8\x01\x00"], Record::NotStored(first().with(200))),
+        (&[b"\x06\x00", request, b"\x0242\x00"], Record::Returned(first().with(Blob(b"42")))),
+        (&[b"\x05\x00", &TOKEN.0, request, b"\x01\x09\x00\x00"], Record::Free(free)),
+    ];
+    for (pieces, record) in records {
+        assert_reads_as(&[b"\x02", &pieces.concat()], &record);
+        assert_is_written_as(&[b"\x03", &pieces.concat()], &record);
+    }
 }
 
 #[test]
-fn open_records_of_version_2_never_change() {
+fn the_new_kinds_of_version_3_never_change() {
+    let (fingerprint, round) = (Fingerprint { rules: Rules::Version3, digest: DIGEST }, Round::Salted(7, [b's'; 16]));
+    assert_is_written_as(
+        &[b"\x03\x08\x00", &TOKEN.0, b"\x02", &DIGEST, b"\x02\x07", &[b's'; 16], b"\x00\x00"],
+        &Record::AnsweredInPage(Free { token: TOKEN, fingerprint, round, bound_above: None, audit: None }),
+    );
+    let read = Step { name: "a".into(), is_effect: false, value: Some("42".into()) };
+    assert_is_written_as(&[b"\x03\x07\x00\x01\x01a\x00\x01\x0242"], &Record::Page(vec![read]));
+    assert_is_written_as(&[b"\x03\x09\x00", &TOKEN.0, &DIGEST], &Record::HeldLock(TOKEN, DIGEST));
+}
+
+#[test]
+fn open_records_of_versions_2_and_3_never_change() {
     let seconds = Duration::from_secs;
-    let step = |name: &str, state| Step { name: name.into(), state };
+    let step = |name: &str, value| Step { name: name.into(), is_effect: true, value };
     let remedies = Remedies { can_ask: true, repeatable_for: seconds(8) };
-    let doubt = Doubt { first_try_began: seconds(6), last_try_ended: Some(seconds(7)), remedies };
-    let steps = vec![
-        step("a", StepState::Finished("42".into())),
-        step("b", StepState::ValueNotStored),
-        step("c", StepState::InDoubt(doubt)),
-    ];
+    let progress = Progress {
+        age: Age { at_least: seconds(3), at_most: seconds(4) },
+        resumable_until: seconds(5),
+        predates_reads: true,
+        steps: vec![step("a", Some("42".into())), step("b", None)],
+        doubt: Some(Doubt {
+            name: "c".into(),
+            first_try_began: seconds(6),
+            last_try_ended: Some(seconds(7)),
+            remedies,
+        }),
+        ..Progress::default()
+    };
     let resolved = Resolved { at_ms: 4, by: "b".into(), reason: "r".into(), finding: "f".into() };
     let details = Details { started_ms: 5, caller: vec!["u"], client_key: "k", method: "PUT", path: "/", note: "n" };
     let open = Open {
@@ -134,32 +146,36 @@ fn open_records_of_version_2_never_change() {
         retention: Duration::new(1, 9),
         ttl: seconds(2),
         details: details.encode(),
-        progress: Some(Progress {
-            age: Age { at_least: seconds(3), at_most: seconds(4) },
-            resumable_until: seconds(5),
-            steps,
-        }),
+        progress: Some(Box::new(progress.clone())),
         labels: vec!["l".into()],
         audit: Some(Box::new(Audit {
             resolutions: vec![resolved],
-            undo: Some(Undo { attempt: "u".into(), steps: 3 }),
+            undo: Some(Undo { attempt: "u".into(), reserved: 3 }),
         })),
     };
-    let pieces: [&[u8]; 12] = [
-        b"\x02\x00\x00",
-        &TOKEN.0,
-        b"\x01",
-        &DIGEST,
-        b"\x00\x02\x01\x09\x02\x00",
-        b"\x0e\x05\x01\x01u\x01k\x03PUT\x01/\x01n",
+    let start: &[u8] =
+        &[&TOKEN.0[..], b"\x01", &DIGEST, b"\x00\x02\x01\x09\x02\x00", b"\x0e\x05\x01\x01u\x01k\x03PUT\x01/\x01n"]
+            .concat();
+    let end = b"\x01\x01l\x01\x01\x04\x01b\x01r\x01f\x01\x01u\x03";
+    let steps: [&[u8]; 4] = [
         b"\x01\x03\x00\x04\x00\x05\x00\x03",
         b"\x01a\x01\x0242",
         b"\x01b\x02",
         b"\x01c\x00\x06\x00\x01\x07\x00\x01\x08\x00",
-        b"\x01\x01l",
-        b"\x01\x01\x04\x01b\x01r\x01f\x01\x01u\x03",
     ];
-    assert_is_written_as(&pieces, &Record::Open(open));
+    assert_reads_as(&[b"\x02\x00\x00", start, &steps.concat(), end], &Record::Open(open.clone()));
+
+    let pages = Pages { series: vec![(TOKEN, 9)], has_effect: true };
+    let progress = Progress { written: Some(seconds(1)), lease: seconds(2), predates_reads: false, pages, ..progress };
+    let steps: [&[u8]; 5] = [
+        b"\x01\x03\x00\x04\x00\x01\x01\x00\x02\x00\x05\x00\x00",
+        &[b"\x01", &TOKEN.0[..], b"\x09\x01"].concat(),
+        b"\x02\x01a\x01\x01\x0242",
+        b"\x01b\x01\x00",
+        b"\x01\x01c\x06\x00\x01\x07\x00\x01\x08\x00",
+    ];
+    let open = Open { progress: Some(Box::new(progress)), ..open };
+    assert_is_written_as(&[b"\x03\x00\x00", start, &steps.concat(), end], &Record::Open(open));
 }
 
 #[cfg(feature = "encryption")]
@@ -174,7 +190,7 @@ mod sealed {
 
     fn record() -> Bytes {
         let fingerprint = Fingerprint { rules: Rules::Version2, digest: DIGEST };
-        Record::Returned(Answered { fingerprint, round: Round::FIRST, answer: Blob(b"42"), audit: None }).encode()
+        Record::Returned(Answered { fingerprint, round: Round::Number(0), answer: Blob(b"42"), audit: None }).encode()
     }
 
     /// Sealed by another implementation of AES-GCM-SIV.
@@ -184,7 +200,14 @@ mod sealed {
             "020601292ba72f6e6e6e6e6e6e6e6e6e6e6e6e02a17cc0505fe908a4df23d6c56c94662a7548dd05",
             "c560e0ac521202c3406a72c62f364ceeecd9c8e73922666185f8b993055274fe923b",
         ));
-        assert_eq!(Secrets::new([[0; 32], SECRET]).unwrap().open(key(), &sealed.unwrap().into()), Ok(record()));
+        let opened = Secrets::new([[0; 32], SECRET]).unwrap().open(key(), &sealed.unwrap().into()).unwrap();
+        assert_eq!((opened[0], Record::decode(&opened)), (2, Record::decode(&record())));
+    }
+
+    #[test]
+    fn the_salt_of_provider_keys_comes_from_the_first_secret() {
+        let salt = Secrets::new([SECRET, [0; 32]]).unwrap().salt("").unwrap();
+        assert_eq!(const_hex::encode(salt), "c3d00095cec02295c59100f74e3b46eb");
     }
 
     #[test]

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{DefaultHooks, Idempotency};
-use crate::engine::{Engine, Outcome, Settings, Times};
+use crate::engine::{Engine, Settings};
 use crate::http::Hooks;
+use crate::machine::{Outcome, Times};
 use crate::rejection::Rejection;
 use crate::store::Store;
 

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Builder, DefaultHooks, Resolution, Resolving, signal};
-use crate::engine::{Change, Engine, Inspection, KeyState, ResolveError};
+use crate::engine::Engine;
 use crate::key::StorageKey;
+use crate::operator::{self, Change, Inspection, KeyState, ResolveError};
 use crate::store::{Store, StoreError};
 
 /// A store with its settings, which routes, [`once`](Self::once) and an operator's program share. Clones are cheap.
@@ -79,7 +80,7 @@ impl Idempotency {
     }
 
     async fn list(&self, is_wanted: fn(&KeyState) -> bool) -> Result<Vec<Inspection>, StoreError> {
-        let mut attempts = self.engine.list(&|_| {}).await?.attempts;
+        let mut attempts = operator::list(&self.engine.records, &|_| {}).await?.attempts;
         attempts.retain(|key| is_wanted(key.state()));
         Ok(attempts)
     }
@@ -90,7 +91,7 @@ impl Idempotency {
     ///
     /// If the store fails.
     pub async fn inspect(&self, key: StorageKey) -> Result<Inspection, StoreError> {
-        self.engine.inspect(key).await
+        operator::inspect(&self.engine.records, key).await
     }
 
     /// Ends an unknown outcome or an unfinished payment, if the key is still exactly as it was inspected.
@@ -106,7 +107,7 @@ impl Idempotency {
     ///
     /// If the key holds no answer, it has changed since it was inspected, or the store fails.
     pub async fn erase(&self, inspected: &Inspection) -> Result<(), ResolveError> {
-        self.engine.apply(Change::erasing(inspected)?).await
+        operator::apply(&self.engine.records, Change::erasing(inspected)?).await
     }
 }
 

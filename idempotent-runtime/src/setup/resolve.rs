@@ -5,8 +5,9 @@ use std::fmt;
 use futures_util::future::BoxFuture;
 use serde::de::IgnoredAny;
 
-use crate::engine::{Change, Engine, Finding, Inspection, ResolveError, Signature};
+use crate::engine::Engine;
 use crate::http::given_answer::GivenAnswer;
+use crate::operator::{self, Change, Finding, Inspection, ResolveError, Signature};
 
 /// What an operator found out about an unknown outcome.
 ///
@@ -112,7 +113,7 @@ impl<'a> IntoFuture for Resolving<'a> {
     type IntoFuture = BoxFuture<'a, Self::Output>;
 
     fn into_future(self) -> Self::IntoFuture {
-        Box::pin(async move { self.engine.apply(self.change()?).await })
+        Box::pin(async move { operator::apply(&self.engine.records, self.change()?).await })
     }
 }
 

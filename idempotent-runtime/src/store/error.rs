@@ -9,21 +9,31 @@ use std::sync::Arc;
 pub struct StoreError {
     cause: Arc<dyn Error + Send + Sync>,
     may_have_written: bool,
+    is_busy: bool,
 }
 
 impl StoreError {
     /// The operation may or may not have happened, as after a time-out. When in doubt, use this one.
     pub fn uncertain(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { cause: cause.into().into(), may_have_written: true }
+        Self { cause: cause.into().into(), may_have_written: true, is_busy: false }
     }
 
     /// The operation did not happen and never will, so there is nothing to undo.
     pub fn refused(cause: impl Into<Box<dyn Error + Send + Sync>>) -> Self {
-        Self { cause: cause.into().into(), may_have_written: false }
+        Self { cause: cause.into().into(), may_have_written: false, is_busy: false }
     }
 
     pub(crate) fn timed_out() -> Self {
         Self::uncertain("the store did not answer in time")
+    }
+
+    /// The operation has waited too long in the queue, and the store has not seen it.
+    pub(crate) fn busy() -> Self {
+        Self { is_busy: true, ..Self::refused("the store is too slow to take more operations") }
+    }
+
+    pub(crate) fn is_busy(&self) -> bool {
+        self.is_busy
     }
 
     pub(crate) fn may_have_written(&self) -> bool {

@@ -78,6 +78,17 @@ pub trait Store: Send + Sync + 'static {
         false
     }
 
+    /// What sets this application's records apart from another's on the same server, such as a prefix.
+    /// It is empty by default, and never changes. New provider keys depend on it, so that two
+    /// applications with one provider do not send the same keys. A wrapper passes it on.
+    async fn realm(&self) -> Result<String, StoreError> {
+        #[cfg(feature = "postgres")]
+        if let Some(store) = self.postgres() {
+            return store.realm().await;
+        }
+        Ok(String::new())
+    }
+
     /// The `PostgresStore` that holds this store's records. A wrapper passes it on, so that handlers
     /// keep their transactions.
     #[cfg(feature = "postgres")]

@@ -3,12 +3,17 @@
 
 use std::sync::{Arc, Weak};
 
-use parking_lot::RwLock;
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
 use tokio::runtime::{self, Handle};
 use tokio::sync::oneshot;
 
 /// One `T` for each Tokio runtime, made on first use. actix-web has a runtime for each worker.
-pub(crate) struct PerWorker<T>(RwLock<Vec<Slot<T>>>);
+pub(crate) struct PerWorker<T> {
+    /// Read by every operation, and so without a lock.
+    slots: ArcSwap<Vec<Arc<Slot<T>>>>,
+    adding: Mutex<()>,
+}
 
 struct Slot<T> {
     runtime: runtime::Id,
@@ -19,22 +24,24 @@ struct Slot<T> {
 
 impl<T> Default for PerWorker<T> {
     fn default() -> Self {
-        Self(RwLock::default())
+        Self { slots: ArcSwap::default(), adding: Mutex::new(()) }
     }
 }
 
 impl<T: Send + Sync + 'static> PerWorker<T> {
     pub(crate) fn get(&self, make: impl FnOnce(&Handle) -> T) -> Arc<T> {
         let runtime = Handle::current();
-        let find = |slots: &[Slot<T>]| slots.iter().find(|slot| slot.runtime == runtime.id())?.value.upgrade();
-        if let Some(value) = find(&self.0.read()) {
+        let find = || self.slots.load().iter().find(|slot| slot.runtime == runtime.id())?.value.upgrade();
+        if let Some(value) = find() {
             return value;
         }
-        let mut slots = self.0.write();
-        slots.retain(|slot| slot.value.strong_count() > 0);
-        find(&slots).unwrap_or_else(|| {
+        let _adding = self.adding.lock();
+        find().unwrap_or_else(|| {
             let (value, (keep, dropped)) = (Arc::new(make(&runtime)), oneshot::channel());
-            slots.push(Slot { runtime: runtime.id(), value: Arc::downgrade(&value), _keep: keep });
+            let mut slots = Vec::clone(&self.slots.load());
+            slots.retain(|slot| slot.value.strong_count() > 0);
+            slots.push(Arc::new(Slot { runtime: runtime.id(), value: Arc::downgrade(&value), _keep: keep }));
+            self.slots.store(Arc::new(slots));
             // A task owns the value, so that it goes with its runtime.
             let owned = Arc::clone(&value);
             runtime.spawn(async move {

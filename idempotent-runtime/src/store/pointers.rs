@@ -34,6 +34,10 @@ macro_rules! stores_behind {
                 S::keeps_deadline(self)
             }
 
+            async fn realm(&self) -> Result<String, StoreError> {
+                S::realm(self).await
+            }
+
             #[cfg(feature = "postgres")]
             fn postgres(&self) -> Option<&super::PostgresStore> {
                 S::postgres(self)

@@ -63,7 +63,8 @@ async fn the_end_of_the_append_only_file_is_noticed() {
 async fn sealed_answers_and_plain_results_are_still_given_meanwhile() {
     let mut world = World::redis().redeployed("actix", "a");
     let in_clear = Idempotency::builder(world.store().await).build();
-    let pay_out = async |id: u8, result: u8| in_clear.once("payouts", id).run(async |_| Ok::<_, ()>(result)).await;
+    let pay_out =
+        async |id: u8, result: u8| in_clear.once("payouts", id).global().run(async |_| Ok::<_, ()>(result)).await;
     let first = world.post("/pay").key("done").send().await.is("201");
     assert_eq!(pay_out(1, 7).await.unwrap(), 7);
 

@@ -135,7 +135,7 @@ impl Process {
 
 /// The owner's token, if this is a pending or unknown record.
 fn owner(record: &[u8]) -> Option<&[u8]> {
-    record.strip_prefix(&[2, 0, 0])?.get(..16)
+    record.strip_prefix(&[3, 0, 0])?.get(..16)
 }
 
 fn is_abandoned(entry: &Entry) -> bool {

@@ -14,7 +14,7 @@ use idempotent_runtime::{Steps, idempotent};
 use tokio::time::{sleep, sleep_until};
 
 use super::history::{Seen, ensure};
-use super::network::{FAULTY_PERIOD, Network, Process, Sabotage};
+use super::network::{FAULTY_PERIOD, LEASE, Network, Process, Sabotage};
 use super::on_virtual_time;
 use super::provider::{Failure, Kind, Provider, Verdict};
 use super::servers::{Server, Servers};
@@ -73,7 +73,7 @@ async fn pay(order: &str, kinds: [Kind; 3], (simulation, process, release): Cont
         let act = |key| provider.act(&process, kind, key, format!("{order} {step}"), step == "charge");
         let step = steps.run(name, act).failed_if(|failure| *failure == Failure::Refused);
         let verdict = match kind {
-            Kind::Askable => step.recover(|key| provider.find(&process, key)).await,
+            Kind::Askable => step.recover(|key| provider.find(&process, key)).lag(LEASE).await,
             Kind::Deduplicating => step.repeatable(PROVIDER_MEMORY).await,
         };
         match verdict {

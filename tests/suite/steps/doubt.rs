@@ -82,7 +82,7 @@ async fn not_found_counts_by_when_it_was_asked(shop: Shop) {
             sleep(LEASE + LEASE / 10).await;
             found
         };
-        paid(steps.run("charge", |key| bank.charge(key)).recover(find).await?)
+        paid(steps.run("charge", |key| bank.charge(key)).recover(find).lag(LEASE).await?)
     });
     slow_look_up.await.is("409 in_progress");
     shop.send(pay).await.is("201");

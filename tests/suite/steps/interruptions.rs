@@ -142,7 +142,7 @@ async fn a_slow_owner_goes_on_if_the_retry_has_added_nothing(shop: Shop) {
 
 async fn a_busy_lock_leaves_the_steps_as_they_were(shop: Shop) {
     let (shop, (release, released), (lock, locked)) = (shop.route("locked"), oneshot::channel(), oneshot::channel());
-    shop.send(charge_and_fail).await.is("500");
+    shop.route("steps").send(charge_and_fail).await.is("500");
     let holder = spawn(shop.key(None).send(async |_: Steps, _| {
         lock.send(()).unwrap();
         released.await.unwrap();

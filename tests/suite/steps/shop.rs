@@ -206,7 +206,7 @@ pub fn paid(charge: usize) -> Result<HttpResponse> {
 
 /// The obvious payment.
 pub async fn pay(mut steps: Steps, bank: Bank) -> Result<HttpResponse> {
-    paid(steps.run("charge", |key| bank.charge(key)).recover(|key| bank.find(key)).await?)
+    paid(steps.run("charge", |key| bank.charge(key)).recover(|key| bank.find(key)).lag(LEASE).await?)
 }
 
 /// Charges, and then fails outside the step.

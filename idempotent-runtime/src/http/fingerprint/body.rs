@@ -46,9 +46,9 @@ impl Body {
     pub(super) fn write_to(&self, hasher: &mut Hasher, content_type: &[u8], rules: Rules) {
         match (rules, &self.encoding) {
             (Rules::Version1, _) => write_version_1(hasher, content_type, &self.sent),
-            (Rules::Version2, Encoding::Identity) => write_decoded(hasher, content_type, &self.sent),
-            (Rules::Version2, Encoding::Decoded(decoded)) => write_decoded(hasher, content_type, decoded),
-            (Rules::Version2, Encoding::Undecoded(names)) => {
+            (_, Encoding::Identity) => write_decoded(hasher, content_type, &self.sent),
+            (_, Encoding::Decoded(decoded)) => write_decoded(hasher, content_type, decoded),
+            (_, Encoding::Undecoded(names)) => {
                 write_bytes(hasher.part(Kind::Encoding, names), content_type, &self.sent);
             }
         }

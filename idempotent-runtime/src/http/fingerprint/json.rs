@@ -62,7 +62,7 @@ impl Writer<'_> {
         let (number, rest) = Number::split_off(self.lexer.as_slice())?;
         match self.rules {
             Rules::Version1 => self.out.extend_from_slice(number.text),
-            Rules::Version2 => number.write_value(&mut self.out),
+            _ => number.write_value(&mut self.out),
         }
         self.lexer = SliceLexer::new(rest);
         self.out.push(b',');
@@ -125,7 +125,12 @@ impl Writer<'_> {
         self.string()?;
         let head = head(&self.out[start + 1..]);
         self.lexer.expect(SliceLexer::ws_peek, b':')?;
+        let is_absent = self.rules == Rules::Version3 && self.lexer.ws_peek()? == b'n';
         self.value(depth + 1)?;
+        if is_absent {
+            self.out.truncate(start);
+            return Some(());
+        }
         self.members.push(Member { start: start.try_into().ok()?, end: self.out.len().try_into().ok()?, head });
         Some(())
     }

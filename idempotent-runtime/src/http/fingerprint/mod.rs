@@ -41,13 +41,15 @@ pub(crate) enum Content<'a> {
 
 impl Request<'_> {
     pub(crate) fn fingerprint(&self, scope: &Scope, rules: Rules) -> Fingerprint {
+        // In a body, a null may mean something else than an absent member does.
+        let as_sent = rules.min(Rules::Version2);
         let mut hasher = Hasher::default();
         scope.write_to(&mut hasher);
-        hasher.part(Kind::Method, self.method).part(Kind::Path, path::canonical(self.path.as_bytes(), rules));
+        hasher.part(Kind::Method, self.method).part(Kind::Path, path::canonical(self.path.as_bytes(), as_sent));
         match &self.content {
             Content::Sent { query, content_type, body } => {
-                write_meaning(&mut hasher, Kind::Query, form::canonical(query.as_bytes(), rules), query.as_bytes());
-                body.write_to(&mut hasher, content_type, rules);
+                write_meaning(&mut hasher, Kind::Query, form::canonical(query.as_bytes(), as_sent), query.as_bytes());
+                body.write_to(&mut hasher, content_type, as_sent);
             }
             Content::Value(value) => write_meaning(&mut hasher, Kind::Value, json::canonical(value, rules), value),
         }
@@ -55,6 +57,13 @@ impl Request<'_> {
             write_meaning(hasher.part(Kind::Also, ""), Kind::Value, json::canonical(also, rules), also);
         }
         Fingerprint { rules, digest: hasher.finish() }
+    }
+
+    /// Whether a record's fingerprint, which may follow older rules, is this request's. `own` follows today's.
+    pub(crate) fn matches(&self, scope: &Scope, own: &Fingerprint, recorded: &Fingerprint) -> bool {
+        // Version 2 gives today's digest for a value that had no null then.
+        (recorded.rules != Rules::Version1 && recorded.digest == own.digest)
+            || (recorded.rules != own.rules && *recorded == self.fingerprint(scope, recorded.rules))
     }
 }
 

@@ -43,7 +43,7 @@ pub(super) fn canonical(media_type: &Mime, body: &[u8], rules: Rules) -> Option<
     let is_closed = match (after_padding(rest.strip_prefix(b"--")?), rules) {
         ([b'\r', b'\n', ..], _) | ([] | [b'\r' | b'\n', ..], Rules::Version1) => true,
         // Before the first part, actix-multipart skips every line that does not end in CRLF.
-        ([], Rules::Version2) => !digests.is_empty(),
+        ([], _) => !digests.is_empty(),
         _ => false,
     };
 
@@ -92,7 +92,7 @@ fn field_name<'a>(headers: &[Header<'a>], rules: Rules) -> Option<Cow<'a, str>> 
     let disposition = headers.iter().find(|header| header.name.eq_ignore_ascii_case("content-disposition"))?.value;
     match rules {
         Rules::Version1 => any_name(disposition),
-        Rules::Version2 => plain_name(disposition).map(Cow::Borrowed),
+        _ => plain_name(disposition).map(Cow::Borrowed),
     }
 }
 

@@ -9,8 +9,8 @@ use crate::record::Rules;
 
 pub(super) fn canonical(path: &[u8], rules: Rules) -> Cow<'_, [u8]> {
     match rules {
-        Rules::Version2 if path.contains(&b'%') => decoded(path).map_or(path.into(), Cow::Owned),
-        Rules::Version1 | Rules::Version2 => path.into(),
+        Rules::Version2 | Rules::Version3 if path.contains(&b'%') => decoded(path).map_or(path.into(), Cow::Owned),
+        _ => path.into(),
     }
 }
 

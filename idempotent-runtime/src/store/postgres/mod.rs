@@ -161,6 +161,11 @@ impl Store for PostgresStore {
         self.0.started().queue.swap(key, swap).await
     }
 
+    async fn realm(&self) -> Result<String, StoreError> {
+        let schema = &self.0.started().connections.checked().await?.schema;
+        Ok(if schema == "public" { String::new() } else { format!("schema {schema}") })
+    }
+
     fn postgres(&self) -> Option<&PostgresStore> {
         Some(self)
     }

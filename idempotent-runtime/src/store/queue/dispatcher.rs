@@ -157,7 +157,7 @@ impl Dispatcher {
         let now = Instant::now();
         for jobs in [&mut self.swaps, &mut self.others] {
             while let Some(job) = pop_if(jobs, |job| job.overdue() <= now) {
-                let _ = job.caller.send(Err(StoreError::refused("the store is too slow to take more operations")));
+                let _ = job.caller.send(Err(StoreError::busy()));
             }
         }
     }

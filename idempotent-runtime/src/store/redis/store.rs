@@ -126,6 +126,11 @@ impl Store for RedisStore {
         Ok(keys)
     }
 
+    async fn realm(&self) -> Result<String, StoreError> {
+        let prefix = &self.context().settings.prefix;
+        Ok(if *prefix == Settings::default().prefix { String::new() } else { format!("prefix {prefix}") })
+    }
+
     fn keeps_deadline(&self) -> bool {
         true
     }

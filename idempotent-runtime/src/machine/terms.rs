@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::record::Round;
 use crate::rejection::Rejection;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
@@ -80,13 +81,29 @@ impl Terms {
         })
     }
 
+    /// Two minutes by default, which covers a gateway that takes one minute and a search that lags by another.
+    pub(crate) fn default_lag(&self) -> Duration {
+        self.lease * 4
+    }
+
     /// How long an unfinished record lasts, unless it is resolved.
     pub(super) fn retention(&self) -> Duration {
         self.ttl.max(YEAR)
     }
 }
 
-/// How long a round lasts, and an operator's answer. Providers commonly remember a key for a day.
-pub(super) fn at_least_a_day(ttl: Duration) -> Duration {
+/// How long an operator's answer lasts. Providers commonly remember a key for a day.
+pub(crate) fn at_least_a_day(ttl: Duration) -> Duration {
     ttl.max(DAY)
+}
+
+/// A later round lasts as long as an unknown outcome, or the provider keys of a decline would come back.
+pub(crate) fn life_of_free_key(round: Round, ttl: Duration) -> Duration {
+    ttl.max(if round.number() == 0 { DAY } else { YEAR })
+}
+
+impl Default for Terms {
+    fn default() -> Self {
+        Self::DEFAULT
+    }
 }

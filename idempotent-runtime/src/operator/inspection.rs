@@ -3,23 +3,20 @@
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use bytes::Bytes;
 use uuid::Uuid;
 
-use crate::engine::decide::why_unknown;
 use crate::key::StorageKey;
-use crate::record::{Details, Open, ProviderKeys, Record, Secrets};
-use crate::store::Entry;
+use crate::machine::{Page, Seen, State};
+use crate::record::{Details, Open, ProviderKeys, Record, Step};
 
 /// A key, as it was when it was looked at.
 #[derive(Clone)]
 pub struct Inspection {
     key: StorageKey,
     state: KeyState,
-    /// As the store holds it.
-    pub(super) entry: Option<Entry>,
-    /// Opened, and empty if there is none or it cannot be.
-    record: Bytes,
+    pub(super) seen: Option<Seen>,
+    /// Those of its steps, and what they hold.
+    pub(super) pages: Option<(Vec<Page>, Vec<Step>)>,
     /// The attempt that the last resolution has ended, while that can be amended.
     resolved_attempt: Option<AttemptDetails>,
     resolutions: Vec<ResolutionDetails>,
@@ -31,6 +28,8 @@ pub struct Inspection {
 pub enum KeyState {
     /// Nothing: the next request runs.
     Free,
+    /// A handler has asked for a provider key and then failed. The same request runs again, and another is refused.
+    Bound,
     /// An attempt whose lease is alive.
     InProgress(AttemptDetails),
     /// An attempt with steps, which the client's next retry goes on with.
@@ -67,7 +66,7 @@ pub struct AttemptDetails {
     pub started: SystemTime,
     /// The values of the route's `scope`, each cut to 255 bytes. There are none under `"global"`.
     pub caller: Vec<String>,
-    /// The recorded steps, in order.
+    /// The recorded steps, in order, without the reads.
     pub steps: Vec<StepDetails>,
     /// The first 1,024 bytes of the route's `note`, or nothing.
     pub note: String,
@@ -122,20 +121,29 @@ impl KeyState {
 }
 
 impl Inspection {
-    pub(super) fn new(key: StorageKey, entry: Option<Entry>, secrets: &Secrets) -> Self {
-        let (record, resolutions) = Default::default();
-        let mut seen = Self { key, state: KeyState::Free, entry, record, resolved_attempt: None, resolutions };
-        let Some(Entry { value, life }) = &seen.entry else { return seen };
-        let opened = secrets.open(key, value);
-        match opened.as_deref().map_err(|cause| *cause).and_then(Record::decode) {
-            Ok(record) => {
-                seen.state = state_of(key, &record, *life);
-                seen.resolved_attempt = resolved_attempt(&record).map(|open| details(key, &open, None));
-                seen.resolutions = resolutions_of(&record);
-            }
-            Err(cause) => seen.state = KeyState::Unreadable(cause.to_string()),
-        }
-        Self { record: opened.unwrap_or_default(), ..seen }
+    pub(super) fn new(key: StorageKey, seen: Option<Seen>, pages: Option<(Vec<Page>, Vec<Step>)>) -> Self {
+        let (state, resolved_attempt, resolutions) = (KeyState::Free, None, Vec::new());
+        let mut this = Self { key, state, seen: None, pages, resolved_attempt, resolutions };
+        let Some(seen) = seen else { return this };
+        let record = seen.record().ok();
+        let open = |state: fn(_) -> _, cause| match &record {
+            Some(Record::Open(open)) => state(this.details(open, cause)),
+            _ => KeyState::Free,
+        };
+        this.state = match seen.state() {
+            State::Free => KeyState::Free,
+            State::Bound => KeyState::Bound,
+            State::Running => open(KeyState::InProgress, None),
+            State::Unfinished => open(KeyState::Unfinished, None),
+            State::Unknown(cause) => open(KeyState::Unknown, Some(cause)),
+            State::Answered(status) => KeyState::Answered { status },
+            State::Returned => KeyState::Returned,
+            State::NotStored(status) => KeyState::NotStored { status },
+            State::Unreadable(cause) => KeyState::Unreadable(cause.to_string()),
+        };
+        this.resolved_attempt = record.as_ref().and_then(self::resolved_attempt).map(|open| this.details(&open, None));
+        this.resolutions = record.as_ref().map(resolutions_of).unwrap_or_default();
+        Self { seen: Some(seen), ..this }
     }
 
     /// The key that was looked at.
@@ -150,7 +158,7 @@ impl Inspection {
 
     /// How long until the key is new again, unless it is free.
     pub fn expires_in(&self) -> Option<Duration> {
-        self.entry.as_ref().filter(|_| self.state != KeyState::Free).map(|entry| entry.life)
+        self.seen.as_ref().filter(|_| self.state != KeyState::Free).map(|seen| seen.entry.life)
     }
 
     /// Its last 16 resolutions, oldest first. They stay with the key when a retry finishes it.
@@ -174,13 +182,7 @@ impl Inspection {
     /// Every label gives a key, and a provider will not know a mistyped one, so share one constant
     /// with the handler. `None` if the key is free or unreadable.
     pub fn presumed_downstream_key(&self, label: &str) -> Option<Uuid> {
-        let (fingerprint, round) = match self.record()? {
-            Record::Open(open) if self.state != KeyState::Free => (open.fingerprint, open.round),
-            Record::Answered(answered) => (answered.fingerprint, answered.round),
-            Record::Returned(returned) => (returned.fingerprint, returned.round),
-            Record::NotStored(answered) => (answered.fingerprint, answered.round),
-            Record::Open(_) | Record::Free(_) | Record::Marker(_) | Record::Lock(_) => return None,
-        };
+        let (fingerprint, round) = self.record().filter(|_| self.state != KeyState::Free)?.request()?;
         Some(ProviderKeys { key: self.key, request: fingerprint.digest, round }.named(label))
     }
 
@@ -194,12 +196,45 @@ impl Inspection {
 
     /// Whether a write with these secrets would be sealed as the record is.
     #[cfg(feature = "cli")]
-    pub(crate) fn is_sealed_as_by(&self, secrets: &Secrets) -> bool {
-        self.entry.as_ref().is_some_and(|entry| secrets.would_seal_as(&entry.value))
+    pub(crate) fn is_sealed_as_by(&self, secrets: &crate::record::Secrets) -> bool {
+        self.seen.as_ref().is_some_and(|seen| secrets.would_seal_as(&seen.entry.value))
     }
 
     pub(crate) fn record(&self) -> Option<Record<'_>> {
-        Record::decode(&self.record).ok()
+        self.seen.as_ref()?.record().ok()
+    }
+
+    /// The finished steps and the reads of this key's attempt.
+    pub(crate) fn steps<'a>(&'a self, open: &'a Open) -> impl Iterator<Item = &'a Step> {
+        open.progress.iter().flat_map(|progress| {
+            let paged = self.pages.iter().filter(|_| !progress.pages.series.is_empty()).flat_map(|(_, steps)| steps);
+            paged.chain(&progress.steps)
+        })
+    }
+
+    fn details(&self, open: &Open, cause: Option<&'static str>) -> AttemptDetails {
+        let details = Details::decode(&open.details).unwrap_or_default();
+        let keys = ProviderKeys { key: self.key, request: open.fingerprint.digest, round: open.round };
+        let step = |name: &String, is_finished| StepDetails {
+            name: name.clone(),
+            provider_key: keys.named(name),
+            is_finished,
+        };
+        let finished = self.steps(open).filter(|step| step.is_effect).map(|finished| step(&finished.name, true));
+        let steps = finished
+            .chain(open.progress.iter().flat_map(|progress| &progress.doubt).map(|doubt| step(&doubt.name, false)));
+        AttemptDetails {
+            client_key: details.client_key.into(),
+            method: details.method.into(),
+            path: details.path.into(),
+            started: moment(details.started_ms),
+            caller: details.caller.into_iter().map(String::from).collect(),
+            steps: steps.collect(),
+            note: details.note.into(),
+            downstream_keys: open.labels.iter().map(|label| (label.clone(), keys.named(label))).collect(),
+            may_lack_labels: open.may_lack_labels(),
+            cause,
+        }
     }
 }
 
@@ -210,30 +245,11 @@ impl fmt::Debug for Inspection {
     }
 }
 
-fn state_of(key: StorageKey, record: &Record<'_>, life: Duration) -> KeyState {
-    match record {
-        Record::Open(open) if !open.is_abandoned(life) => KeyState::InProgress(details(key, open, None)),
-        Record::Open(open) if open.is_blank() => KeyState::Free,
-        Record::Open(open) => match why_unknown(open, life) {
-            None => KeyState::Unfinished(details(key, open, None)),
-            cause => KeyState::Unknown(details(key, open, cause)),
-        },
-        Record::Answered(answered) => KeyState::Answered { status: answered.answer.status },
-        Record::Returned(_) => KeyState::Returned,
-        Record::NotStored(answered) => KeyState::NotStored { status: answered.answer },
-        Record::Free(_) | Record::Marker(_) => KeyState::Free,
-        Record::Lock(_) => KeyState::Unreadable("this is a lock, and not a key's record".into()),
-    }
-}
-
 /// The attempt as it was before the last resolution, unless a retry has built on that.
 pub(super) fn resolved_attempt(record: &Record<'_>) -> Option<Open> {
-    let undo = record.audit()?.undo.as_ref()?;
-    let has_gone_on = matches!(record, Record::Open(open) if open.step_count() != undo.steps);
-    match Record::decode(&undo.attempt) {
-        Ok(Record::Open(attempt)) if !has_gone_on => Some(attempt),
-        _ => None,
-    }
+    let Ok(Record::Open(attempt)) = Record::decode(&record.audit()?.undo.as_ref()?.attempt) else { return None };
+    // Only a run that has added nothing hands the token back.
+    (!matches!(record, Record::Open(open) if open.token != attempt.token)).then_some(attempt)
 }
 
 fn resolutions_of(record: &Record<'_>) -> Vec<ResolutionDetails> {
@@ -245,28 +261,6 @@ fn resolutions_of(record: &Record<'_>) -> Vec<ResolutionDetails> {
         finding: resolved.finding,
     });
     details.collect()
-}
-
-fn details(key: StorageKey, open: &Open, cause: Option<&'static str>) -> AttemptDetails {
-    let details = Details::decode(&open.details).unwrap_or_default();
-    let keys = ProviderKeys { key, request: open.fingerprint.digest, round: open.round };
-    let steps = open.progress.iter().flat_map(|progress| &progress.steps).map(|step| StepDetails {
-        name: step.name.clone(),
-        provider_key: keys.named(&step.name),
-        is_finished: step.doubt().is_none(),
-    });
-    AttemptDetails {
-        client_key: details.client_key.into(),
-        method: details.method.into(),
-        path: details.path.into(),
-        started: moment(details.started_ms),
-        caller: details.caller.into_iter().map(String::from).collect(),
-        steps: steps.collect(),
-        note: details.note.into(),
-        downstream_keys: open.labels.iter().map(|label| (label.clone(), keys.named(label))).collect(),
-        may_lack_labels: open.may_lack_labels(),
-        cause,
-    }
 }
 
 fn moment(unix_ms: u64) -> SystemTime {

@@ -1,0 +1,106 @@
+//! Winning a key: what a request does about each record that it finds there.
+
+use bytes::Bytes;
+
+use super::claim::{Claim, Keyed};
+use super::seen::{EXPIRED, Seen, State};
+use super::terms::Terms;
+use crate::key::StorageKey;
+use crate::record::{Pages, Record, Salt, Secrets, Time};
+use crate::rejection::Rejection;
+use crate::store::{Entry, Swap};
+
+pub(crate) struct Claiming {
+    /// For a key that holds nothing.
+    fresh: Claim,
+    /// For a key that holds a record to replace.
+    over: Option<Box<Claim>>,
+    may_rerun: bool,
+}
+
+pub(crate) enum Next {
+    /// The bytes of an answered record.
+    Replay(Bytes),
+    /// With the cause, if the outcome is unknown.
+    Reject(Rejection, Option<&'static str>),
+    /// The key is won if this applies.
+    Swap(Swap),
+}
+
+impl Claiming {
+    pub(crate) fn new(
+        keyed: &Keyed<'_>,
+        terms: &Terms,
+        takes_steps: bool,
+        sealing: (Secrets, Option<Salt>),
+        now: Time,
+    ) -> Self {
+        Self { fresh: Claim::new(keyed, terms, takes_steps, sealing, now), over: None, may_rerun: terms.rerun }
+    }
+
+    /// The key is won if this is written.
+    pub(crate) fn insertion(&self) -> (StorageKey, Entry) {
+        (self.fresh.key, self.fresh.entry())
+    }
+
+    pub(crate) fn inserted(&mut self) {
+        self.over = None;
+    }
+
+    /// Whether a swap has been sent, which may land however later operations end.
+    pub(crate) fn has_swapped(&self) -> bool {
+        self.over.is_some()
+    }
+
+    pub(crate) fn meet(&mut self, seen: Seen, keyed: &Keyed<'_>) -> Next {
+        let Ok(record) = seen.record() else { return Next::Reject(Rejection::RecordUnreadable, None) };
+        let (expected, takes_steps) = (seen.entry.value.clone(), self.fresh.open.progress.is_some());
+        // The swap fails if the owner's lease has come back to life.
+        let (max_life, has_steps) = match &record {
+            // It was sent twice. It is written once more, because a store confirms only a write as replicated.
+            Record::Open(open) if open.token == self.fresh.open.token => {
+                return Next::Swap(Swap::exact(expected, Some(self.claim().entry())));
+            }
+            Record::Open(open) => (Some(open.retention), open.progress.is_some()),
+            _ => (None, false),
+        };
+        let is_same = record.request().is_none_or(|(fingerprint, _)| (keyed.is_same)(&fingerprint));
+        let unknown = |cause| Next::Reject(Rejection::OutcomeUnknown, Some(cause));
+        let claim = match seen.state_of(&record) {
+            State::Free => self.fresh.replacing(seen, is_same),
+            _ if !is_same => return Next::Reject(Rejection::KeyReused, None),
+            State::Bound => self.fresh.replacing(seen, is_same),
+            State::Answered(_) | State::Returned => return Next::Replay(seen.opened.unwrap_or_default()),
+            State::Unfinished if !takes_steps => return unknown("it has steps, and this handler takes none"),
+            State::Unknown(cause) if has_steps != takes_steps || cause == EXPIRED => return unknown(cause),
+            State::Unknown(cause) if !has_steps && !self.may_rerun => return unknown(cause),
+            // Also steps that are stuck, because a deploy may have brought the remedy.
+            state => match (state, seen.abandoned()) {
+                (State::Unfinished | State::Unknown(_), Some(open)) => self.fresh.taking_over(seen, open),
+                _ => return Next::Reject(state.refusal().unwrap_or(Rejection::Unavailable), None),
+            },
+        };
+        let swap = Swap { max_life, ..Swap::exact(expected, Some(claim.entry())) };
+        self.over = Some(Box::new(claim));
+        Next::Swap(swap)
+    }
+
+    /// Until when a retry goes on with its steps, if it is for steps.
+    pub(crate) fn resumable_until(&self) -> Option<Time> {
+        let Claim { open, sent, .. } = self.claim();
+        open.progress.as_ref().map(|progress| *sent + progress.resumable_until.saturating_sub(progress.age.at_least))
+    }
+
+    /// Those of the steps that it has taken over.
+    pub(crate) fn pages(&self) -> Option<&Pages> {
+        Some(&self.claim().open.progress.as_ref()?.pages).filter(|pages| !pages.series.is_empty())
+    }
+
+    fn claim(&self) -> &Claim {
+        self.over.as_deref().unwrap_or(&self.fresh)
+    }
+
+    pub(super) fn into_claim(self) -> Claim {
+        self.over.map_or(self.fresh, |over| *over)
+    }
+}
