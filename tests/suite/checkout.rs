@@ -100,7 +100,7 @@ async fn a_second_key_waits_for_a_charge_in_doubt_and_then_hears_that_it_is_paid
     let (first, second) = (order.pay("good").key("first"), order.pay("good").key("second"));
     order.time_out_bank("after_charging").await;
     first.send().await.is("504 bank_timeout");
-    assert!(second.send().await.is("409 payment_pending").invites_retry());
+    assert!(second.send().await.is("429 resource_busy").invites_retry());
 
     let paid = first.settled().await.is("201");
     assert_eq!(second.settled().await.is("200").body, paid.body);
@@ -114,7 +114,7 @@ async fn a_second_key_pays_once_the_charge_in_doubt_proves_declined() {
     let (first, second) = (order.pay("declined").key("first"), order.pay("good").key("second"));
     order.time_out_bank("after_charging").await;
     first.send().await.is("504 bank_timeout");
-    second.send().await.is("409 payment_pending");
+    second.send().await.is("429 resource_busy");
     first.settled().await.is("402");
 
     // Its refusal has not changed its provider keys, so even this cannot strand it.

@@ -73,3 +73,31 @@ async fn the_drain_may_be_given_longer() {
     idempotency.drain().await;
     assert_eq!(started.elapsed().as_secs(), 600);
 }
+
+#[actix_web::test]
+async fn a_handler_that_uses_up_its_budget_on_every_poll_is_renewed_and_meets_its_timeout() {
+    #[idempotent(scope = "global", lock = "order", lease = "1s", timeout = "5s")]
+    async fn spin() -> &'static str {
+        loop {
+            tokio::task::consume_budget().await;
+        }
+    }
+    tokio::time::pause();
+    let store = idempotent_runtime::MemoryStore::new();
+    let [here, there] = [(); 2].map(|()| Idempotency::builder(store.clone()).build());
+    let app = init_service(App::new().app_data(here).route("/", post().to(spin))).await;
+    let response = spawn(app.call(TestRequest::post().insert_header(("idempotency-key", "k")).to_request()));
+    // A runtime that is never idle does not move its paused time by itself.
+    let pass = async |tenths| {
+        for _ in 0..tenths * 10 {
+            tokio::time::advance(Duration::from_millis(10)).await;
+        }
+    };
+    pass(45).await;
+    assert_eq!(there.running_attempts().await.unwrap().len(), 1);
+    let rival = there.once("orders", 1).global().lock("order").run(async |_| Ok::<_, ()>(()));
+    assert_eq!(rival.await, Err(idempotent_runtime::OnceError::Rejected(idempotent_runtime::Rejection::ResourceBusy)));
+    pass(10).await;
+    assert!(response.is_finished());
+    assert_eq!(response.await.unwrap().unwrap().status(), 504);
+}

@@ -10,6 +10,7 @@ use futures_util::future::join_all;
 use idempotent_runtime::OnceError::{Failed, Rejected};
 use idempotent_runtime::store::{Bytes, Entry, Inserted, Progress, StorageKey, Store, StoreError, Swap, async_trait};
 use idempotent_runtime::{Idempotency, KeyState, MemoryStore, Once, OnceError, Rejection, Resolution, Uuid, testing};
+use serde_json::json;
 
 use crate::support::{Log, World, sleep};
 
@@ -163,10 +164,14 @@ async fn a_call_that_is_cancelled_at_any_point_leaves_nothing_running() {
         drop(call);
         sleep(100).await;
         assert!(idempotency.running_attempts().await.unwrap().is_empty(), "after {polls} polls");
-        assert_eq!(bank.pay_out(idempotency.once("others", 1).global().lock("order")).await.map(drop), Ok(()));
+        // Its lock stays only with a step that it has left unfinished.
+        let is_unfinished = !idempotency.unfinished_payments().await.unwrap().is_empty();
+        let other = async || bank.pay_out(idempotency.once("others", 1).global().lock("order")).await;
+        assert_eq!(other().await.err(), is_unfinished.then_some(Rejected(Rejection::ResourceBusy)));
 
         tokio::time::advance(5 * LEASE).await;
-        assert!(bank.pay_out(once()).await.is_ok() && bank.payouts() == 2, "after {polls} polls");
+        assert!(bank.pay_out(once()).await.is_ok() && other().await.is_ok(), "after {polls} polls");
+        assert_eq!(bank.payouts(), 2, "after {polls} polls");
         if has_ended {
             return assert!(polls > 20);
         }
@@ -307,4 +312,58 @@ async fn the_crash_test_works_for_a_plain_function() {
         assert_eq!((receipt, bank.payouts()), (Ok(1), 1), "{crash}");
     })
     .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_optional_field_changes_no_key() {
+    let (idempotency, bank) = set_up();
+    let once = |input: serde_json::Value| idempotency.once("payouts", 1).global().input(&input);
+    let pay_and_time_out = async |key| bank.pay(key).await.and(Err::<usize, _>(TimedOut));
+    once(json!({ "cents": 5, "to": [{}] })).run(pay_and_time_out).recover(|key| bank.find(key)).await.unwrap_err();
+    for _ in 0..2 {
+        assert_eq!(bank.pay_out(once(json!({ "memo": null, "cents": 5, "to": [{ "iban": null }] }))).await, Ok(1));
+    }
+    for other in [json!({ "cents": 5, "to": [{}], "memo": "" }), json!({ "cents": 5, "to": [{}, null] })] {
+        assert_eq!(bank.pay_out(once(other)).await, Err(Rejected(Rejection::KeyReused)));
+    }
+    assert_eq!(bank.payouts(), 1);
+}
+
+/// Two servers on one slow store.
+fn two_servers() -> ([Idempotency; 2], Bank) {
+    let store = MemoryStore::new();
+    ([(); 2].map(|()| Idempotency::builder(Slow(store.clone())).build()), Bank::default())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_that_is_left_unpolled_during_a_steps_write_keeps_its_key_and_ends_at_its_timeout() {
+    for polls in 6..12 {
+        let ([here, there], bank) = two_servers();
+        let mut parked = Box::pin(bank.pay_out(here.once("payouts", 1).global().timeout(10 * LEASE)));
+        for _ in 0..polls {
+            assert!((&mut parked).now_or_never().is_none());
+            sleep(1).await;
+        }
+        if there.running_attempts().await.unwrap().iter().all(|key| key.downstream_key("run").is_none()) {
+            assert!(polls < 9, "its step has not begun");
+            continue;
+        }
+        tokio::time::sleep(9 * LEASE).await;
+        assert_eq!(there.running_attempts().await.unwrap().len(), 1, "after {polls} polls");
+        tokio::time::sleep(2 * LEASE).await;
+        assert_eq!(bank.pay_out(there.once("payouts", 1).global()).await, Ok(1), "after {polls} polls");
+        assert_eq!((parked.await, bank.payouts()), (Err(Rejected(Rejection::TimedOut)), 1));
+    }
+}
+
+#[test]
+fn a_call_that_is_cancelled_on_a_runtime_that_then_idles_ends_with_its_lease() {
+    let runtime = || tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap();
+    let ((idempotency, bank), idle) = (set_up(), runtime());
+    let once = || idempotency.once("payouts", 1).global();
+    idle.block_on(async { tokio::time::timeout(Duration::from_millis(5), bank.pay_out(once())).await.unwrap_err() });
+    runtime().block_on(async {
+        tokio::time::sleep(LEASE + LEASE / 10).await;
+        assert_eq!((bank.pay_out(once()).await, bank.payouts()), (Ok(1), 1));
+    });
 }

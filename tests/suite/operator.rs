@@ -112,3 +112,21 @@ async fn a_caller_learns_what_became_of_its_own_key_only() {
     post(port, "/keys/unknown").send().await.is("409 outcome_unknown");
     post(port, "/keys/bound").send().await.is("409 outcome_unknown");
 }
+
+#[actix_web::test]
+async fn a_key_that_is_bound_looks_the_same_to_a_retry_a_look_up_and_the_operator() {
+    #[idempotent(note = request.headers().get("x-cart").ok_or(actix_web::error::ErrorBadRequest("no cart"))?.len())]
+    async fn pay(request: HttpRequest, attempt: Attempt) -> HttpResponse {
+        attempt.downstream_key("charge");
+        HttpResponse::InternalServerError().finish()
+    }
+    let idempotency = in_memory().build();
+    let operator = idempotency.clone();
+    let call = post(serve(move |app| _ = app.app_data(idempotency.clone()).route("/", route().to(pay))), "/").key("k");
+    call.send().await.is("400");
+    call.clone().with("x-cart", 1).send().await.is("500");
+
+    call.send().await.is("409 outcome_unknown");
+    assert_eq!(operator.stored_answer(storage_key("k")).await.unwrap_err().code(), "outcome_unknown");
+    assert_eq!(*operator.inspect(storage_key("k")).await.unwrap().state(), KeyState::Bound);
+}

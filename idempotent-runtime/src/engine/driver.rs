@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use tokio::runtime::Handle;
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, oneshot};
 use tokio::time::{Sleep, sleep_until};
 use tracing::Instrument;
 
@@ -24,7 +24,11 @@ use crate::record::{Time, Token};
 const WRITERS: usize = 32;
 
 /// If it is dropped with work left, that goes on in a task.
-pub(super) struct Driver(Option<Task>);
+pub(super) struct Driver {
+    task: Option<Task>,
+    /// A task that is done leaves its permit here, so that the drain also waits for the request's answer.
+    _permit: Option<oneshot::Receiver<Permit>>,
+}
 
 struct Task {
     run: Arc<Run>,
@@ -39,22 +43,24 @@ struct Task {
 
 impl Driver {
     pub(super) fn new(run: Arc<Run>, permit: Permit, keys: [Option<StorageKey>; 2]) -> Self {
-        Self(Some(Task { run, permit, keys, token: None, pulse: Time::ZERO }))
+        Self { task: Some(Task { run, permit, keys, token: None, pulse: Time::ZERO }), _permit: None }
     }
 
     pub(super) fn spawn(&mut self) {
         // Without a runtime the process is ending, which its lapsing leases will show.
-        if let Some(mut task) = self.0.take_if(|task| task.run.ask(Attempt::deadline).is_some())
+        if let Some(mut task) = self.task.take_if(|task| task.run.ask(Attempt::deadline).is_some())
             && let Ok(runtime) = Handle::try_current()
         {
             task.beat();
-            runtime.spawn(task.drive().in_current_span());
+            let (done, permit) = oneshot::channel();
+            self._permit = Some(permit);
+            runtime.spawn(task.drive(done).in_current_span());
         }
     }
 
     /// Returns once the attempt's end is written, or has failed to be.
     pub(super) async fn settle(&mut self, run: &Run) {
-        let Some(task) = &mut self.0 else {
+        let Some(task) = &mut self.task else {
             return poll_fn(|context| run.poll_request(context, Attempt::may_answer)).await;
         };
         while let Some(operation) =
@@ -67,7 +73,7 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        if let Some(task) = self.0.as_ref().filter(|task| !task.run.ask(Attempt::is_done)) {
+        if let Some(task) = self.task.as_ref().filter(|task| !task.run.ask(Attempt::is_done)) {
             // For an operation that was dropped on its way.
             task.run.on_reply(Reply::Failed { is_busy: true });
             self.spawn();
@@ -76,7 +82,7 @@ impl Drop for Driver {
 }
 
 impl Task {
-    async fn drive(mut self) {
+    async fn drive(mut self, done: oneshot::Sender<Permit>) {
         let (run, mut timer) = (Arc::clone(&self.run), pin!(sleep_until(clock::instant(self.pulse))));
         // Kept through the pause after a failure.
         let mut turn = None;
@@ -102,6 +108,7 @@ impl Task {
                 _ = self.next(timer.as_mut()) => {}
             }
         }
+        let _ = done.send(std::mem::replace(&mut self.permit, run.engine.load.permit()));
     }
 
     fn next(&mut self, mut timer: Pin<&mut Sleep>) -> impl Future<Output = Option<Operation>> {

@@ -54,33 +54,31 @@ impl Claiming {
 
     pub(crate) fn meet(&mut self, seen: Seen, keyed: &Keyed<'_>) -> Next {
         let Ok(record) = seen.record() else { return Next::Reject(Rejection::RecordUnreadable, None) };
-        let (expected, takes_steps) = (seen.entry.value.clone(), self.fresh.open.progress.is_some());
-        // The swap fails if the owner's lease has come back to life.
-        let (max_life, has_steps) = match &record {
+        let takes_steps = self.fresh.open.progress.is_some();
+        let has_steps = match &record {
             // It was sent twice. It is written once more, because a store confirms only a write as replicated.
             Record::Open(open) if open.token == self.fresh.open.token => {
-                return Next::Swap(Swap::exact(expected, Some(self.claim().entry())));
+                return Next::Swap(Swap::exact(seen.entry.value.clone(), Some(self.claim().entry())));
             }
-            Record::Open(open) => (Some(open.retention), open.progress.is_some()),
-            _ => (None, false),
+            record => matches!(record, Record::Open(open) if open.progress.is_some()),
         };
         let is_same = record.request().is_none_or(|(fingerprint, _)| (keyed.is_same)(&fingerprint));
         let unknown = |cause| Next::Reject(Rejection::OutcomeUnknown, Some(cause));
         let claim = match seen.state_of(&record) {
-            State::Free => self.fresh.replacing(seen, is_same),
+            State::Free => self.fresh.replacing(seen.clone(), is_same),
             _ if !is_same => return Next::Reject(Rejection::KeyReused, None),
-            State::Bound => self.fresh.replacing(seen, is_same),
+            State::Bound => self.fresh.replacing(seen.clone(), is_same),
             State::Answered(_) | State::Returned => return Next::Replay(seen.opened.unwrap_or_default()),
             State::Unfinished if !takes_steps => return unknown("it has steps, and this handler takes none"),
             State::Unknown(cause) if has_steps != takes_steps || cause == EXPIRED => return unknown(cause),
             State::Unknown(cause) if !has_steps && !self.may_rerun => return unknown(cause),
             // Also steps that are stuck, because a deploy may have brought the remedy.
             state => match (state, seen.abandoned()) {
-                (State::Unfinished | State::Unknown(_), Some(open)) => self.fresh.taking_over(seen, open),
+                (State::Unfinished | State::Unknown(_), Some(open)) => self.fresh.taking_over(seen.clone(), open),
                 _ => return Next::Reject(state.refusal().unwrap_or(Rejection::Unavailable), None),
             },
         };
-        let swap = Swap { max_life, ..Swap::exact(expected, Some(claim.entry())) };
+        let swap = seen.swap(claim.entry());
         self.over = Some(Box::new(claim));
         Next::Swap(swap)
     }

@@ -69,11 +69,11 @@ impl Holder {
         let Some(seen) = seen else { return Self::HasLetGo };
         match (seen.state(), seen.abandoned()) {
             (State::Running | State::Unfinished | State::Unknown(_) | State::Unreadable(_), _) => Self::Holds,
-            (_, Some(Open { fingerprint, round, retention, ttl, audit, .. })) => {
+            (_, Some(Open { fingerprint, round, ttl, audit, .. })) => {
                 let audit = Audit::closed(audit.as_deref());
                 let free = Record::Free(Free { token: Token::random(), fingerprint, round, bound_above: None, audit });
                 let new = Entry { value: secrets.seal(seen.key, free.encode()), life: life_of_free_key(round, ttl) };
-                Self::Lapsed(Swap { max_life: Some(retention), ..Swap::exact(seen.entry.value.clone(), Some(new)) })
+                Self::Lapsed(seen.swap(new))
             }
             (_, None) => Self::HasLetGo,
         }

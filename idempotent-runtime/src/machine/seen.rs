@@ -7,7 +7,7 @@ use bytes::Bytes;
 use crate::key::StorageKey;
 use crate::record::{Age, Open, Progress, RETURNED_STATUS, Record, Status, Time, Unreadable};
 use crate::rejection::Rejection;
-use crate::store::Entry;
+use crate::store::{Entry, Swap};
 
 pub(super) const EXPIRED: &str = "no retry has finished it within its ttl";
 pub(super) const CANNOT_PASS: &str =
@@ -88,6 +88,15 @@ impl Seen {
             open.progress = Some(progress);
         }
         Some(open)
+    }
+
+    /// Applies if the key is still as it was seen, and no lease has come back to life.
+    pub(crate) fn swap(&self, new: Entry) -> Swap {
+        let max_life = match self.record() {
+            Ok(Record::Open(open)) if open.status == Status::Running => Some(open.retention),
+            _ => None,
+        };
+        Swap { max_life, ..Swap::exact(self.entry.value.clone(), Some(new)) }
     }
 
     /// Whether the store's clock or a server's has stepped since the record was written.

@@ -46,8 +46,8 @@ pub(crate) struct Write {
 #[derive(Clone)]
 pub(super) enum Over {
     Nothing,
-    /// Not even that, if it is the record of a transaction that has committed meanwhile.
-    NotCommitted(Bytes),
+    /// Not even that: a transaction may have committed a step to it that the writer does not know of.
+    OnlyExpected,
     /// An absent key, a marker, or the record that the owner's claim had found.
     Unclaimed(Option<Bytes>),
     /// Any free key that has not gone beyond this round. The handler has run, and what it did must be
@@ -70,7 +70,7 @@ impl Write {
         }
         let opened = secrets.open(self.key, found).unwrap_or_default();
         match (Record::decode(&opened), &self.over) {
-            (_, Over::NotCommitted(committed)) if committed == found => false,
+            (_, Over::OnlyExpected) => false,
             (Ok(Record::Open(open)), _) if open.token == self.owner => true,
             (Ok(Record::Marker(_)), _) => self.replaces_absent(),
             (_, Over::Unclaimed(unclaimed)) => unclaimed.as_ref() == Some(found),

@@ -230,10 +230,7 @@ impl Writer {
     }
 
     fn sparing_commit(&self, write: Write) -> Write {
-        match self.commit.as_deref() {
-            Some((record, _)) => Write { over: Over::NotCommitted(record.clone()), ..write },
-            None => write,
-        }
+        if self.commit.is_some() { Write { over: Over::OnlyExpected, ..write } } else { write }
     }
 
     /// The error is for a handler that waits for this write.

@@ -1,13 +1,10 @@
 //! What a resolution or an erasure makes of a record.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 
 use super::inspection::resolved_attempt;
 use super::{Inspection, KeyState, ResolveError};
-use crate::key::StorageKey;
-use crate::machine::{Page, at_least_a_day, life_of_free_key, why_stuck};
+use crate::machine::{Page, Seen, at_least_a_day, life_of_free_key, why_stuck};
 use crate::record::{
     Answer, Answered, Audit, Blob, Details, Doubt, Free, LONGEST_NAME, LONGEST_NOTE, Open, Progress, Record, Resolved,
     Status, Step, Token, Undo, now_ms, shortened,
@@ -36,9 +33,7 @@ pub(crate) struct Signature {
 
 /// A compare-and-set on a key that has been inspected.
 pub(crate) struct Change {
-    pub(super) key: StorageKey,
-    pub(super) expected: Bytes,
-    pub(super) max_life: Option<Duration>,
+    pub(super) seen: Seen,
     /// Not yet sealed.
     pub(super) new: Entry,
     pub(super) unused_pages: Vec<Page>,
@@ -67,10 +62,7 @@ impl Change {
             _ => (attempt.encode(), Vec::new()),
         };
         let audit = Some(Box::new(Audit { resolutions, undo: Some(Undo { attempt: undo, reserved: 0 }) }));
-        // The swap fails if the owner's lease has come back to life.
-        let max_life = if let Record::Open(open) = &record { Some(open.retention) } else { None };
-        let new = resolved(attempt, finding, audit)?;
-        Ok(Self { key: seen.key, expected: seen.entry.value.clone(), max_life, new, unused_pages })
+        Ok(Self { seen: seen.clone(), new: resolved(attempt, finding, audit)?, unused_pages })
     }
 
     /// Leaves the status, and the fingerprint by which a retry is still known.
@@ -78,15 +70,14 @@ impl Change {
         let erased = key.record().and_then(|record| record.status_only());
         let (seen, erased) = key.seen.as_ref().zip(erased).ok_or(ResolveError::NotAnswered)?;
         let new = Entry { value: erased.encode(), life: seen.entry.life };
-        Ok(Self { key: seen.key, expected: seen.entry.value.clone(), max_life: None, new, unused_pages: Vec::new() })
+        Ok(Self { seen: seen.clone(), new, unused_pages: Vec::new() })
     }
 
     /// What the inspected key will hold.
     #[cfg(feature = "cli")]
     pub(crate) fn outcome(&self, key: &Inspection) -> Inspection {
         let (entry, opened) = (self.new.clone(), Ok(self.new.value.clone()));
-        let seen = key.seen.as_ref().map(|seen| crate::machine::Seen { entry, opened, ..*seen });
-        Inspection::new(key.key(), seen, key.pages.clone())
+        Inspection::new(key.key(), Some(Seen { entry, opened, ..self.seen }), key.pages.clone())
     }
 }
 

@@ -15,7 +15,7 @@ use crate::engine::Records;
 use crate::key::StorageKey;
 use crate::machine::Seen;
 use crate::record::OPEN_PREFIXES;
-use crate::store::{Entry, Progress, StoreError, Swap};
+use crate::store::{Entry, Progress, StoreError};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -58,9 +58,9 @@ pub(crate) async fn list(records: &Records, progress: Progress<'_>) -> Result<Li
 
 /// Writes the change, if its key is still as it was inspected.
 pub(crate) async fn apply(records: &Records, change: Change) -> Result<(), ResolveError> {
-    let Change { key, expected, max_life, new, unused_pages } = change;
-    let value = records.secrets.seal(key, new.value);
-    let swap = Swap { max_life, ..Swap::exact(expected, Some(Entry { value: value.clone(), life: new.life })) };
+    let Change { seen, new, unused_pages } = change;
+    let (key, value) = (seen.key, records.secrets.seal(seen.key, new.value));
+    let swap = seen.swap(Entry { value: value.clone(), life: new.life });
     // A swap that was resent fails on its own first copy.
     if !records.swap(key, swap).await? && records.read(key).await?.is_none_or(|now| now.value != value) {
         return Err(ResolveError::Changed);

@@ -191,7 +191,7 @@ async fn an_unreadable_record_is_neither_run_nor_replaced() {
     let mut world = World::redis();
     world.post("/rerun").key("k").send().await.is("201");
     let whole: Vec<u8> = world.redis_server().run(&format!("GET {}", name("k")));
-    let newer = [&[3], &whole[1..]].concat();
+    let newer = [&[4], &whole[1..]].concat();
     for value in [&whole[..whole.len() - 1], &[&whole[..], b"x"].concat(), &newer, b""] {
         world.redis_server().query::<()>(redis::cmd("SET").arg(name("k")).arg(value)).unwrap();
         world.post("/rerun").key("k").send().await.is("500 record_unreadable");
@@ -201,7 +201,7 @@ async fn an_unreadable_record_is_neither_run_nor_replaced() {
     world.post("/rerun").key("list").send().await.is("500 record_unreadable");
     assert_eq!(world.runs(), 1);
     eventually("the log names the version", async || {
-        world.lines("log").iter().any(|line| line.contains("format version 3"))
+        world.lines("log").iter().any(|line| line.contains("format version 4"))
     })
     .await;
 }

@@ -119,3 +119,21 @@ async fn one_is_recorded_while_its_slot_is_leaving_the_node() {
     assert!(store.swap(key, write(&value)).await.unwrap());
     assert!(store.read(key).await.unwrap().unwrap().value == value);
 }
+
+#[actix_web::test]
+async fn an_answer_or_a_value_that_the_server_will_always_refuse_ends_as_not_stored() {
+    let redis = test_servers::Redis::with("proto-max-bulk-len 1mb");
+    let idempotency = idempotent_runtime::Idempotency::builder(RedisStore::connect(redis.url()).await.unwrap()).build();
+    let (once, large) = (|key| idempotency.once("reports", key).global().max_result(8 << 20), || "x".repeat(2 << 20));
+    let answered = once(1).steps(async |_| Ok::<_, ()>(large()));
+    let unfinished =
+        once(2).steps(async |mut steps| steps.run("report", async |_| Ok(large())).await.and(Err::<(), _>(())));
+    assert!(answered.await.is_ok() && unfinished.await.is_err());
+
+    idempotency.drain().await;
+    let code =
+        |error| if let idempotent_runtime::OnceError::Rejected(rejection) = error { rejection.code() } else { "" };
+    assert_eq!(once(1).steps(async |_| Ok::<_, ()>(large())).await.map_err(code), Err("response_not_stored"));
+    let unknown = idempotency.unknown_outcomes().await.unwrap();
+    assert!(format!("{unknown:?}").contains("the value of a step could not be stored"), "{unknown:?}");
+}

@@ -8,15 +8,15 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::test::TestRequest;
 use actix_web::web::{Data, Json, ServiceConfig, post};
-use futures_util::future::{join, join_all};
+use futures_util::future::{join_all, join3};
 use idempotent_runtime::{Attempt, idempotent};
 use tokio::time::{sleep, sleep_until};
 
 use super::history::{History, Run, ensure};
-use super::network::{FAULTY_PERIOD, Network, Process, Sabotage};
-use super::on_virtual_time;
+use super::network::{FAULTY_PERIOD, Network, Process};
+use super::sabotage::Sabotage;
 use super::servers::{Server, Servers};
-use crate::support::size;
+use super::{for_each_seed, on_virtual_time};
 
 const ROUTES: [&str; 3] = ["/reject", "/rerun", "/locked"];
 
@@ -116,7 +116,7 @@ impl Simulation {
                 sleep(network.up_to(2500)).await;
             }
         }));
-        join(clients, servers.suffer()).await;
+        join3(clients, servers.suffer(), network.step_clock()).await;
 
         sleep_until(network.start + 2 * FAULTY_PERIOD).await;
         for key in &keys {
@@ -144,20 +144,21 @@ impl Simulation {
 
 fn simulate(seed: u64, sabotage: Option<Sabotage>) -> (Result<(), &'static str>, Histories) {
     on_virtual_time(async {
-        let simulation = Data::new(Simulation { network: Network::new(seed, sabotage), histories: RefCell::default() });
+        let simulation =
+            Data::new(Simulation { network: Network::new(seed, sabotage, None), histories: RefCell::default() });
         (Simulation::run(&simulation).await, simulation.histories.take())
     })
 }
 
 #[test]
 fn no_seed_breaks_the_promise() {
-    let (mut answers, mut recoveries) = (0, 0);
-    for seed in 0..size("SEEDS", 300) as u64 {
+    let counts = for_each_seed(|seed| {
         let (verdict, histories) = simulate(seed, None);
         assert_eq!(verdict, Ok(()), "seed {seed}: {histories:#?}");
-        answers += histories.values().map(|history| history.answers.len()).sum::<usize>();
-        recoveries += histories.values().flat_map(|history| &history.runs).filter(|run| run.is_recovery).count();
-    }
+        let recoveries = histories.values().flat_map(|history| &history.runs).filter(|run| run.is_recovery).count();
+        (histories.values().map(|history| history.answers.len()).sum::<usize>(), recoveries)
+    });
+    let (answers, recoveries) = counts.iter().fold((0, 0), |sum, counts| (sum.0 + counts.0, sum.1 + counts.1));
     println!("{answers} answers, {recoveries} recoveries");
     assert!(recoveries > 0);
 }

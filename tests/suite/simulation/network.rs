@@ -5,47 +5,39 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use idempotent_runtime::store::{Bytes, Entry, Inserted, Progress, Swap, async_trait};
-use idempotent_runtime::{MemoryStore, StorageKey, Store, StoreError};
+use idempotent_runtime::{PostgresStore, StorageKey, Store, StoreError};
 use tokio::time::{Instant, sleep, sleep_until};
+
+use super::disk::Disk;
+use super::sabotage::Sabotage;
 
 pub const FAULTY_PERIOD: Duration = Duration::from_secs(30);
 /// That of every route.
 pub const LEASE: Duration = Duration::from_secs(1);
-const RETENTION: Duration = Duration::from_secs(365 * 24 * 3600);
-
-/// A safeguard that the network cancels, to show that the checks would notice its loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sabotage {
-    OwnerCheck,
-    Renewal,
-    RestoringUnknown,
-    /// An abandoned attempt looks a lease older than it is.
-    WaitAfterNotFound,
-    /// The record of a handler that has failed is deleted.
-    KeepingSteps,
-}
 
 pub struct Network {
     pub start: Instant,
     /// Handlers are slow and fail, and clients leave, but nothing breaks.
     pub is_calm: bool,
     pub is_sealed: bool,
-    store: MemoryStore,
+    pub sabotage: Option<Sabotage>,
+    pub disk: Arc<Disk>,
+    /// Only so that handlers may hand in transactions. No record goes there.
+    postgres: Option<PostgresStore>,
     random: Mutex<Rng>,
-    sabotage: Option<Sabotage>,
 }
 
 impl Network {
     /// One seed in five is calm, and one in three has encryption, unless a sabotage must read its records.
-    pub fn new(seed: u64, sabotage: Option<Sabotage>) -> Arc<Self> {
-        let (store, random) = (MemoryStore::new(), Mutex::new(Rng::with_seed(seed)));
+    pub fn new(seed: u64, sabotage: Option<Sabotage>, postgres: Option<PostgresStore>) -> Arc<Self> {
         Arc::new(Self {
             start: Instant::now(),
             is_calm: seed.is_multiple_of(5),
             is_sealed: seed % 3 == 1 && sabotage.is_none(),
-            store,
-            random,
             sabotage,
+            disk: Arc::default(),
+            postgres,
+            random: Mutex::new(Rng::with_seed(seed)),
         })
     }
 
@@ -64,6 +56,18 @@ impl Network {
 
     pub fn fault(&self, percent: u64) -> bool {
         !self.is_calm && self.mishap(percent)
+    }
+
+    /// Steps the store's clock up to three times, as a failover to another host may.
+    pub async fn step_clock(&self) {
+        for _ in 0..3 {
+            sleep(self.up_to(10_000)).await;
+            if self.fault(30) {
+                self.disk.step_forward(self.up_to(600_000));
+            } else if self.fault(20) {
+                self.disk.step_back(self.up_to(3000));
+            }
+        }
     }
 
     fn delay(&self) -> Duration {
@@ -92,6 +96,10 @@ impl Process {
         *self.resumes.lock().unwrap() = None;
     }
 
+    pub fn has_crashed(&self) -> bool {
+        self.resumes.lock().unwrap().is_none()
+    }
+
     pub async fn running(&self) {
         loop {
             let resumes = *self.resumes.lock().unwrap();
@@ -103,17 +111,17 @@ impl Process {
         }
     }
 
-    async fn call<T: Send + 'static, F>(&self, operation: impl Fn(MemoryStore) -> F) -> Result<T, StoreError>
-    where
-        F: Future<Output = Result<T, StoreError>> + Send + 'static,
-    {
+    pub async fn call<T: Send + 'static>(
+        &self,
+        operation: impl Fn(&Disk) -> T + Clone + Send + 'static,
+    ) -> Result<T, StoreError> {
         let network = &self.network;
         // What is sent lands, whatever becomes of the sender.
         let send = || {
-            let (delay, landing) = (network.delay(), operation(network.store.clone()));
+            let (delay, disk, operation) = (network.delay(), Arc::clone(&network.disk), operation.clone());
             tokio::spawn(async move {
                 sleep(delay).await;
-                landing.await
+                operation(&disk)
             })
         };
         self.running().await;
@@ -129,75 +137,41 @@ impl Process {
         let reply = send().await.unwrap();
         sleep(network.delay()).await;
         self.running().await;
-        if network.fault(4) { Err(StoreError::uncertain("the reply was lost")) } else { reply }
+        if network.fault(4) { Err(StoreError::uncertain("the reply was lost")) } else { Ok(reply) }
     }
-}
-
-/// The owner's token, if this is a pending or unknown record.
-fn owner(record: &[u8]) -> Option<&[u8]> {
-    record.strip_prefix(&[3, 0, 0])?.get(..16)
-}
-
-fn is_abandoned(entry: &Entry) -> bool {
-    entry.life <= RETENTION
-}
-
-async fn sabotaged(
-    store: MemoryStore,
-    key: StorageKey,
-    mut swap: Swap,
-    sabotage: Option<Sabotage>,
-) -> Result<bool, StoreError> {
-    let new = swap.new.clone().map(|new| new.value).unwrap_or_default();
-    match sabotage.filter(|_| swap.max_life.is_none()) {
-        Some(Sabotage::OwnerCheck) if new != swap.expected => {
-            swap.expected = store.read(key).await?.map(|found| found.value).unwrap_or_default();
-        }
-        Some(Sabotage::Renewal) if new == swap.expected => return Ok(true),
-        Some(Sabotage::RestoringUnknown)
-            if owner(&new).zip(owner(&swap.expected)).is_some_and(|(new, old)| new != old) =>
-        {
-            swap.new = None
-        }
-        Some(Sabotage::KeepingSteps) if owner(&new).is_some() && swap.new.as_ref().is_some_and(is_abandoned) => {
-            swap.new = None;
-        }
-        _ => {}
-    }
-    store.swap(key, swap).await
 }
 
 #[async_trait]
 impl Store for Process {
     async fn insert(&self, key: StorageKey, value: Bytes, life: Duration) -> Result<Inserted, StoreError> {
-        let inserted = self.call(|store| {
-            let value = value.clone();
-            async move { store.insert(key, value, life).await }
-        });
-        Ok(match inserted.await? {
+        let entry = Sabotage::entry(self.network.sabotage, Entry { value, life });
+        Ok(match self.call(move |disk| disk.insert(key, entry.clone())).await? {
             // Half the time as Redis answers, and half as PostgreSQL does.
-            Inserted::Found { value, life } => {
-                Inserted::Found { value, life: life.filter(|_| self.network.below(2) == 0) }
+            Some(Entry { value, life }) => {
+                Inserted::Found { value, life: (self.network.below(2) == 0).then_some(life) }
             }
-            written => written,
+            None => Inserted::Written,
         })
     }
 
     async fn read(&self, key: StorageKey) -> Result<Option<Entry>, StoreError> {
-        let mut entry = self.call(|store| async move { store.read(key).await }).await?;
-        if let Some(entry) = entry.as_mut().filter(|entry| owner(&entry.value).is_some() && is_abandoned(entry))
-            && self.network.sabotage == Some(Sabotage::WaitAfterNotFound)
-        {
-            entry.life -= LEASE;
-        }
-        Ok(entry)
+        self.call(move |disk| disk.read(key)).await
     }
 
     async fn swap(&self, key: StorageKey, swap: Swap) -> Result<bool, StoreError> {
-        self.call(|store| sabotaged(store, key, swap.clone(), self.network.sabotage)).await
+        let sabotage = self.network.sabotage;
+        self.call(move |disk| Sabotage::swap(sabotage, disk, key, swap.clone())).await
     }
 
-    async fn scan(&self, prefix: &[u8], progress: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
-        self.network.store.scan(prefix, progress).await
+    async fn scan(&self, prefix: &[u8], _: Progress<'_>) -> Result<Vec<StorageKey>, StoreError> {
+        Ok(self.network.disk.scan(prefix))
+    }
+
+    async fn realm(&self) -> Result<String, StoreError> {
+        Ok(String::new())
+    }
+
+    fn postgres(&self) -> Option<&PostgresStore> {
+        self.network.postgres.as_ref()
     }
 }

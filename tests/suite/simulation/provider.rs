@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 
 use idempotent_runtime::Uuid;
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,8 @@ pub enum Kind {
     Askable,
     /// It repeats its verdict on a key that it has seen, and cannot be asked.
     Deduplicating,
+    /// It acts on every call, and only an operator can find out what it has done.
+    Silent,
 }
 
 #[derive(Default)]
@@ -37,6 +39,8 @@ pub struct Provider {
     pub effects: RefCell<BTreeMap<String, Vec<usize>>>,
     /// Each key's verdict, and from when a look-up shows it.
     verdicts: RefCell<HashMap<Uuid, (Verdict, Instant)>>,
+    /// The calls that have begun, with their senders until they have left them.
+    calls: RefCell<Vec<(Uuid, Weak<Option<Process>>)>>,
 }
 
 impl Provider {
@@ -49,7 +53,7 @@ impl Provider {
         purpose: String,
         may_decline: bool,
     ) -> Result<Verdict, Failure> {
-        let network = &from.network;
+        let (network, _unsent) = (&from.network, self.note_call(key, Some(from.clone())));
         sleep(network.up_to(if network.mishap(10) { 2500 } else { 10 })).await;
         from.running().await;
         if network.mishap(8) {
@@ -58,8 +62,10 @@ impl Provider {
         let (provider, is_lost) = (Rc::clone(self), network.mishap(8));
         let (travel, lag, declines) = (network.up_to(490), network.up_to(490), may_decline && network.mishap(30));
         // What is sent arrives, whatever becomes of the sender.
+        let travelling = self.note_call(key, None);
         let arrival = tokio::task::spawn_local(async move {
             sleep(travel).await;
+            drop(travelling);
             let remembered = provider.verdicts.borrow().get(&key).filter(|_| kind == Kind::Deduplicating).copied();
             let decide = || {
                 let verdict = if declines { Verdict::Declined } else { provider.effect(purpose) };
@@ -74,6 +80,20 @@ impl Provider {
         let verdict = arrival.await.unwrap();
         from.running().await;
         verdict.ok_or(Failure::TimedOut)
+    }
+
+    fn note_call(&self, key: Uuid, sender: Option<Process>) -> Rc<Option<Process>> {
+        let call = Rc::new(sender);
+        self.calls.borrow_mut().push((key, Rc::downgrade(&call)));
+        call
+    }
+
+    /// What an operator learns from its staff. `None` while a call may yet arrive.
+    pub fn truth(&self, key: Uuid) -> Option<Option<Verdict>> {
+        let calls = self.calls.borrow();
+        let mut senders = calls.iter().filter(|(called, _)| *called == key).filter_map(|(_, call)| call.upgrade());
+        let is_over = senders.all(|sender| (*sender).as_ref().is_some_and(Process::has_crashed));
+        is_over.then(|| self.verdicts.borrow().get(&key).map(|(verdict, _)| *verdict))
     }
 
     fn effect(&self, purpose: String) -> Verdict {

@@ -18,7 +18,7 @@ use super::network::{Network, Process};
 
 pub struct Server {
     process: Process,
-    idempotency: Idempotency,
+    pub idempotency: Idempotency,
     call: Box<dyn Fn(TestRequest) -> LocalBoxFuture<'static, actix_web::Result<ServiceResponse>>>,
 }
 

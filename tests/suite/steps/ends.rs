@@ -4,8 +4,8 @@ use actix_web::{HttpResponse, Result};
 use idempotent_runtime::{KeyState, Resolution, ResolveError, Steps};
 use tokio::time::{Duration, sleep};
 
-use super::bank::{Bank, refuse_connection, was_refused};
-use super::shop::{Shop, answer, charge_and_fail, paid, pay};
+use super::bank::{Bank, refuse_connection, time_out, was_refused};
+use super::shop::{LEASE, Shop, answer, charge_and_fail, paid, pay};
 
 stories! {
     no_answer_but_a_5xx_leaves_with_a_step_in_doubt,
@@ -16,8 +16,11 @@ stories! {
     an_operator_ends_a_payment_whose_client_has_left,
     with_no_step_recorded_nothing_is_unknown,
     an_answer_that_invites_a_retry_keeps_the_steps,
-    any_other_answer_is_stored_also_under_a_derived_key,
+    any_other_answer_is_stored_and_a_402_also_under_a_derived_key,
     a_timeout_keeps_the_steps,
+    a_webhook_that_came_too_early_is_handled_when_it_comes_again,
+    a_check_that_asks_for_a_retry_leaves_the_payment_unfinished,
+    a_resolution_cannot_be_amended_once_a_retry_has_tried_its_step,
     kept_steps_are_bound_to_their_request_and_resume_only_within_the_ttl,
     a_key_that_is_reused_after_its_ttl_is_charged_under_another_provider_key,
     values_beyond_the_limit_do_not_stop_a_run_but_cannot_be_resumed,
@@ -141,7 +144,7 @@ async fn an_answer_that_invites_a_retry_keeps_the_steps(shop: Shop) {
     assert_eq!(shop.send(pay).await.is("201").text(), "charge 1");
 }
 
-async fn any_other_answer_is_stored_also_under_a_derived_key(shop: Shop) {
+async fn any_other_answer_is_stored_and_a_402_also_under_a_derived_key(shop: Shop) {
     // The `classify` hook stores a 507.
     for (shop, status) in [(shop.route("order"), 402), (shop.key(Some("a")), 404), (shop.key(Some("b")), 507)] {
         let first = shop.send(async move |steps: Steps, bank| pay(steps, bank).await.and(answer(status))).await;
@@ -191,4 +194,54 @@ async fn values_beyond_the_limit_do_not_stop_a_run_but_cannot_be_resumed(shop: S
     shop.send(async move |steps, bank| two_receipts(500, steps, bank).await).await.is("500");
     shop.send(async move |steps, bank| two_receipts(201, steps, bank).await).await.is("409 outcome_unknown");
     assert_eq!(shop.bank.charges().len(), 4);
+}
+
+async fn a_webhook_that_came_too_early_is_handled_when_it_comes_again(shop: Shop) {
+    let event = shop.route("order");
+    event.send(async |steps: Steps, bank| pay(steps, bank).await.and(answer(404))).await.is("404");
+    assert!(matches!(event.inspect().await.state(), KeyState::Unfinished(_)));
+    assert_eq!(event.send(pay).await.is("201").text(), "charge 1");
+    assert_eq!(shop.bank.charges().len(), 1);
+}
+
+async fn a_check_that_asks_for_a_retry_leaves_the_payment_unfinished(shop: Shop) {
+    let (finished, in_doubt) = (shop.key(Some("finished")), shop.key(Some("in doubt")));
+    finished.send(charge_and_fail).await.is("500");
+    let times_out = async |mut steps: Steps, bank: Bank| {
+        paid(steps.run("charge", |key| bank.charge_and_time_out(key)).recover(|key| bank.find(key)).await?)
+    };
+    in_doubt.send(times_out).await.is("500");
+    for shop in [finished, in_doubt] {
+        shop.send(async |_: Steps, _| answer(429)).await.is("429");
+        shop.send(async |_: Steps, _| answer(401)).await.is("401");
+        let later = async |_: Steps, _| Ok(HttpResponse::Locked().insert_header(("retry-after", 9)).finish());
+        assert_eq!(shop.send(later).await.is("423").header("retry-after"), Some("9"));
+        assert!(matches!(shop.inspect().await.state(), KeyState::Unfinished(_)));
+        // Its client could take this for "nothing happened".
+        assert_ne!(shop.send(async |_: Steps, _| answer(403)).await.status, 403);
+        shop.send(pay).await.is("201");
+    }
+    assert_eq!(shop.bank.charges().len(), 2);
+}
+
+async fn a_resolution_cannot_be_amended_once_a_retry_has_tried_its_step(shop: Shop) {
+    let unsent =
+        async |mut steps: Steps, bank: Bank| paid(steps.run("charge", time_out).recover(|key| bank.find(key)).await?);
+    let (charged, times_out) = (shop.key(Some("charged")), shop.key(Some("times out")));
+    for shop in [&charged, &times_out] {
+        shop.send(unsent).await.is("500");
+        shop.idempotency.resolve(&shop.inspect().await, Resolution::Resume).await.unwrap();
+    }
+    sleep(LEASE + LEASE / 10).await;
+    charged.send(charge_and_fail).await.is("500");
+    let charges_and_times_out = async |mut steps: Steps, bank: Bank| {
+        paid(steps.run("charge", |key| bank.charge_and_time_out(key)).recover(|key| bank.find(key)).lag(LEASE).await?)
+    };
+    times_out.send(charges_and_times_out).await.is("500");
+    for shop in [&charged, &times_out] {
+        let amended = shop.idempotency.resolve(&shop.inspect().await, Resolution::DidNotHappen).amending().await;
+        assert!(matches!(amended, Err(ResolveError::NotAmendable)), "{amended:?}");
+        shop.send(pay).await.is("201");
+    }
+    assert_eq!(shop.bank.charges().len(), 2);
 }

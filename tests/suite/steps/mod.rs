@@ -31,10 +31,14 @@ macro_rules! stories {
 }
 
 mod bank;
+mod clocks;
 mod doubt;
 mod ends;
 mod handles;
 mod interruptions;
+mod locks;
+mod pages;
 mod provider_keys;
 mod shop;
 mod transactions;
+mod values;

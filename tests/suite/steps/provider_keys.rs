@@ -1,8 +1,9 @@
-//! Rounds and bindings, for handlers without steps.
+//! Rounds and bindings, and what else provider keys depend on.
 
 use actix_web::rt::spawn;
 use actix_web::{HttpResponse, Result};
-use idempotent_runtime::{Attempt, Resolution, Steps};
+use idempotent_runtime::{Attempt, Idempotency, KeyState, PostgresStore, RedisStore, Resolution, Steps, Store, Uuid};
+use test_servers::{Postgres, Redis};
 use tokio::sync::oneshot;
 use tokio::time::{Duration, sleep};
 
@@ -20,6 +21,8 @@ stories! {
     a_busy_lock_leaves_the_round_and_the_binding,
     an_operators_did_not_happen_keeps_the_round,
     the_first_round_survives_the_loss_of_the_store,
+    a_payment_keeps_its_keys_when_the_secret_changes,
+    an_answer_of_a_later_round_is_replayed_and_erased_as_any_other,
 }
 
 /// Calls the bank, and then answers with `status`.
@@ -144,4 +147,85 @@ async fn the_first_round_survives_the_loss_of_the_store(shop: Shop) {
     // A step has the key that `downstream_key` gives for its name.
     shop.with_empty_store().await.send(async |steps: Steps, bank| pay(steps, bank).await).await.is("201");
     assert_eq!(keys(&shop), "aa");
+}
+
+async fn a_payment_keeps_its_keys_when_the_secret_changes(shop: Shop) {
+    let shop = shop.route("attempt");
+    for secrets in [&b""[..], b"a", b"ba", b"b"] {
+        charge(&shop.with_secrets(secrets).await, 500).await.is("500");
+    }
+    // A new payment's keys cannot be worked out without the secret.
+    for secrets in [&b"a"[..], b"ab", b"b"] {
+        charge(&shop.with_empty_store().await.with_secrets(secrets).await, 201).await.is("201");
+    }
+    assert_eq!(keys(&shop), "aaaabbc");
+}
+
+async fn decline(mut steps: Steps, bank: Bank) -> Result<HttpResponse> {
+    steps.run("charge", |key| bank.charge(key)).await?;
+    steps.start_over();
+    answer(402)
+}
+
+async fn an_answer_of_a_later_round_is_replayed_and_erased_as_any_other(shop: Shop) {
+    let order = shop.route("order");
+    order.send(decline).await.is("402");
+    let first = order.send(pay).await.is("201");
+    order.send(pay).await.replays(&first);
+    order.other_card().send(pay).await.is("422 key_reused");
+    let answered = order.inspect().await;
+    assert!(*answered.state() == KeyState::Answered { status: 201 } && answered.expires_in() <= Some(DAY));
+    order.idempotency.erase(&answered).await.unwrap();
+    order.send(pay).await.is("409 response_not_stored");
+    assert_eq!(keys(&shop), "ab");
+}
+
+const DAY: Duration = Duration::from_secs(24 * 3600);
+
+#[actix_web::test]
+async fn the_keys_of_a_decline_do_not_come_back_days_later_nor_after_an_answer_has_expired() {
+    let order = Shop::in_memory().await.route("order");
+    order.send(decline).await.is("402");
+    for _ in 0..2 {
+        tokio::time::advance(3 * DAY).await;
+        assert_eq!(*order.inspect().await.state(), KeyState::Free);
+        let reply_is_lost = async |mut steps: Steps, bank: Bank| {
+            steps
+                .run("charge", |key| bank.charge_and_time_out(key))
+                .recover(|key| bank.find(key))
+                .await
+                .and(answer(201))
+        };
+        order.send(reply_is_lost).await.is("500");
+        assert_eq!(order.send(pay).await.is("201").text(), format!("charge {}", order.bank.charges().len()));
+    }
+    assert_eq!(keys(&order), "abc");
+}
+
+async fn key_of_payout(store: impl Store) -> Uuid {
+    let once = Idempotency::builder(store).build().once("payouts", 1).global();
+    once.run(async |key| Ok::<_, ()>(key)).await.unwrap()
+}
+
+#[actix_web::test]
+async fn applications_with_different_prefixes_or_schemas_have_different_keys() {
+    let (redis, postgres) = (Redis::start(), Postgres::start());
+    postgres.run("CREATE SCHEMA shop; CREATE SCHEMA market");
+    let prefixed = async |prefix| RedisStore::builder(redis.url()).prefix(prefix).connect().await.unwrap();
+    let in_schema = |schema| {
+        PostgresStore::builder(sqlx::PgPool::connect_lazy(&postgres.url()).unwrap())
+            .schema(schema)
+            .connect_lazy()
+            .unwrap()
+    };
+    let default = key_of_payout(idempotent_runtime::MemoryStore::new()).await;
+    assert_eq!([key_of_payout(prefixed("idem:").await).await, key_of_payout(in_schema("public")).await], [default; 2]);
+
+    let shop = key_of_payout(prefixed("shop:").await).await;
+    let market = key_of_payout(std::sync::Arc::new(prefixed("market:").await)).await;
+    let keys =
+        [default, shop, market, key_of_payout(in_schema("shop")).await, key_of_payout(in_schema("market")).await];
+    assert_eq!(std::collections::HashSet::from(keys).len(), 5);
+    redis.run::<()>("FLUSHALL");
+    assert_eq!(key_of_payout(prefixed("shop:").await).await, shop);
 }

@@ -30,12 +30,12 @@ type Prepare = Box<dyn FnOnce(&mut actix_web::dev::Extensions)>;
 type Call = dyn Fn(TestRequest, Prepare) -> LocalBoxFuture<'static, Result<ServiceResponse>>;
 
 macro_rules! routes {
-    ($($name:ident: $handle:ty [$($options:tt)*])*) => {
+    ($request:ident; $($name:ident: $handle:ty [$($options:tt)*])*) => {
         fn routes(app: &mut actix_web::web::ServiceConfig) {
             $(
                 #[idempotent(lease = "3s", $($options)*)]
-                async fn $name(request: HttpRequest, handle: $handle) -> Result<HttpResponse> {
-                    let body = request.extensions_mut().remove::<Body<$handle>>().unwrap();
+                async fn $name($request: HttpRequest, handle: $handle) -> Result<HttpResponse> {
+                    let body = $request.extensions_mut().remove::<Body<$handle>>().unwrap();
                     body(handle).await
                 }
                 // One path, so that a key can meet another route's handler as it would after a deploy.
@@ -47,17 +47,24 @@ macro_rules! routes {
 
 const ORDER: u8 = 7;
 
+/// So each story has a lock of its own.
+fn user_of(request: &HttpRequest) -> &String {
+    request.app_data().unwrap()
+}
+
 routes! {
+    request;
     steps: Steps []
     order: Steps [key = ORDER, scope = "user", namespace = "orders"]
     brief: Steps [ttl = "2s"]
     timed: Steps [timeout = "1s"]
+    brief_locked: Steps [ttl = "2s", lock = user_of(&request)]
     small: Steps [max_response = "20B"]
-    locked: Steps [lock = Shop::lock_name()]
+    locked: Steps [lock = user_of(&request)]
     attempt: Attempt []
     attempt_order: Attempt [key = ORDER, scope = "user", namespace = "orders"]
     attempt_brief: Attempt [ttl = "2s"]
-    attempt_locked: Attempt [lock = Shop::lock_name()]
+    attempt_locked: Attempt [lock = user_of(&request)]
     rerun: Attempt [on_unknown = "rerun"]
 }
 
@@ -76,6 +83,7 @@ pub struct Shop {
     pub idempotency: Idempotency,
     link: Link,
     call: Rc<Call>,
+    secrets: Vec<[u8; 32]>,
     user: String,
     route: &'static str,
     key: Option<&'static str>,
@@ -90,14 +98,15 @@ impl Shop {
 
     /// With a user of its own, so that shops can share a store.
     pub async fn on(store: impl Store) -> Self {
-        Self::boot(Arc::new(store), Uuid::new_v4().to_string(), Bank::default()).await
+        // So that steps and their transactions are also tested with sealed records.
+        let secrets = store.postgres().map(|_| [1; 32]).into_iter().collect();
+        Self::boot(Arc::new(store), secrets, Uuid::new_v4().to_string(), Bank::default()).await
     }
 
-    async fn boot(store: Arc<dyn Store>, user: String, bank: Bank) -> Self {
+    async fn boot(store: Arc<dyn Store>, secrets: Vec<[u8; 32]>, user: String, bank: Bank) -> Self {
         let (link, caller) = (Link { store, is_cut: Arc::default(), operations: Arc::default() }, user.clone());
         let builder = Idempotency::builder(link.clone());
-        // So that steps and their transactions are also tested with sealed records.
-        let idempotency = if link.postgres().is_some() { builder.encrypt([[1; 32]]) } else { builder }
+        let idempotency = if secrets.is_empty() { builder } else { builder.encrypt(secrets.clone()) }
             .user(move |_| Some(caller.clone()))
             .classify(|response| match response.status().as_u16() {
                 418 => Some(Outcome::Freed),
@@ -105,31 +114,52 @@ impl Shop {
                 _ => None,
             })
             .build();
-        let app = init_service(App::new().app_data(idempotency.clone()).configure(routes)).await;
+        let app = init_service(App::new().app_data(idempotency.clone()).app_data(user.clone()).configure(routes)).await;
         let call = move |request: TestRequest, prepare: Prepare| -> LocalBoxFuture<'static, _> {
             let request = request.to_request();
             prepare(&mut request.extensions_mut());
             Box::pin(app.call(request))
         };
-        Self { bank, idempotency, link, call: Rc::new(call), user, route: "steps", key: Some("k"), card: "first" }
+        Self {
+            bank,
+            idempotency,
+            link,
+            call: Rc::new(call),
+            secrets,
+            user,
+            route: "steps",
+            key: Some("k"),
+            card: "first",
+        }
     }
 
     /// Another server, for the same user and bank.
     pub async fn other_server(&self) -> Self {
-        let booted = Self::boot(Arc::clone(&self.link.store), self.user.clone(), self.bank.clone()).await;
-        Self { route: self.route, key: self.key, card: self.card, ..booted }
+        self.server_on(Arc::clone(&self.link.store), self.secrets.clone()).await
     }
 
     pub async fn with_empty_store(&self) -> Self {
-        Self {
-            route: self.route,
-            ..Self::boot(Arc::new(MemoryStore::new()), self.user.clone(), self.bank.clone()).await
-        }
+        self.server_on(Arc::new(MemoryStore::new()), self.secrets.clone()).await
     }
 
-    /// Only one story of a store uses it.
-    fn lock_name() -> &'static str {
-        "the one lock"
+    pub async fn with_secrets(&self, secrets: &[u8]) -> Self {
+        self.server_on(Arc::clone(&self.link.store), secrets.iter().map(|byte| [*byte; 32]).collect()).await
+    }
+
+    async fn server_on(&self, store: Arc<dyn Store>, secrets: Vec<[u8; 32]>) -> Self {
+        let booted = Self::boot(store, secrets, self.user.clone(), self.bank.clone()).await;
+        Self { route: self.route, key: self.key, card: self.card, ..booted }
+    }
+
+    /// What a step of the store's clock does to this key's record.
+    pub async fn change_life(&self, change: impl Fn(Duration) -> Duration) {
+        let (store, key) = (&self.link.store, self.inspect().await.key());
+        while let Some(Entry { value, life }) = store.read(key).await.unwrap() {
+            let new = Some(Entry { value: value.clone(), life: change(life) });
+            if store.swap(key, Swap { expected: value, or_absent: false, max_life: None, new }).await.unwrap() {
+                return;
+            }
+        }
     }
 
     pub fn route(&self, route: &'static str) -> Self {
@@ -154,7 +184,10 @@ impl Shop {
     }
 
     pub async fn inspect(&self) -> Inspection {
-        let key = StorageKey::for_client_key("", &Scope::User(self.user.clone()), self.key.unwrap());
+        let key = match (Scope::User(self.user.clone()), self.route.ends_with("order")) {
+            (user, true) => StorageKey::for_derived_key("orders", &user, &[ORDER.to_string()]),
+            (user, false) => StorageKey::for_client_key("", &user, self.key.unwrap()),
+        };
         self.idempotency.inspect(key).await.unwrap()
     }
 

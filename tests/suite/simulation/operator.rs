@@ -1,0 +1,42 @@
+//! An operator who follows the runbook, and now and then has to amend a resolution.
+
+use idempotent_runtime::{Idempotency, Inspection, KeyState, Resolution};
+use tokio::time::sleep;
+
+use super::network::{LEASE, Network};
+use super::payment::Value;
+use super::provider::Provider;
+
+/// Settles each step in doubt whose provider can say what became of it. Gives how many resolutions were written.
+pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider: &Provider) -> usize {
+    let mut keys = idempotency.unknown_outcomes().await.unwrap_or_default();
+    if network.mishap(30) {
+        keys.extend(idempotency.unfinished_payments().await.unwrap_or_default());
+    }
+    // They are listed by the real clock.
+    keys.sort_by_key(Inspection::key);
+    // By then, a server that was only frozen has sent its step, or never will.
+    sleep(LEASE).await;
+    let mut written = 0;
+    for key in keys {
+        let (KeyState::Unknown(attempt) | KeyState::Unfinished(attempt)) = key.state() else { continue };
+        let Some(step) = attempt.steps.iter().find(|step| !step.is_finished) else { continue };
+        let truth = match (provider.truth(step.provider_key), step.name.clone()) {
+            (None, _) => continue,
+            (Some(None), step) => Resolution::StepDidNotHappen { step },
+            (Some(Some(verdict)), step) => {
+                Resolution::StepFinished { step, json: serde_json::to_string(&Value::of(verdict, false)).unwrap() }
+            }
+        };
+        if !network.mishap(40) || idempotency.resolve(&key, Resolution::Resume).await.is_err() {
+            written += usize::from(idempotency.resolve(&key, truth).await.is_ok());
+            continue;
+        }
+        // What was true may no longer be, if a retry has run since.
+        sleep(network.up_to(3000)).await;
+        if let Ok(resumed) = idempotency.inspect(key.key()).await {
+            written += usize::from(idempotency.resolve(&resumed, truth).amending().await.is_ok());
+        }
+    }
+    written
+}

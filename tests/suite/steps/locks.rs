@@ -1,0 +1,94 @@
+//! The lock of a handler with steps.
+
+use actix_web::rt::spawn;
+use actix_web::{HttpResponse, Result};
+use idempotent_runtime::{KeyState, Resolution, Steps};
+use tokio::sync::oneshot;
+use tokio::time::{Duration, sleep};
+
+use super::bank::{Bank, time_out};
+use super::shop::{LEASE, Shop, answer, paid, pay};
+use crate::support::eventually;
+
+stories! {
+    it_stays_taken_while_a_charge_is_in_doubt,
+    it_stays_taken_after_a_crash,
+    it_stays_taken_for_at_most_the_ttl,
+    a_resolution_frees_it,
+    an_owner_that_lapsed_before_its_first_step_loses_it_and_starts_none,
+}
+
+async fn charge_and_time_out(mut steps: Steps, bank: Bank) -> Result<HttpResponse> {
+    paid(steps.run("charge", |key| bank.charge_and_time_out(key)).recover(|key| bank.find(key)).await?)
+}
+
+/// A second key for the order, and a request with none.
+async fn assert_is_taken(shop: &Shop) {
+    for key in [Some("second"), None] {
+        shop.key(key).send(pay).await.is("429 resource_busy");
+    }
+}
+
+async fn assert_is_free(shop: &Shop) {
+    shop.key(Some("second")).send(async |_: Steps, _| answer(200)).await.is("200");
+}
+
+async fn it_stays_taken_while_a_charge_is_in_doubt(shop: Shop) {
+    let shop = shop.route("locked");
+    shop.send(charge_and_time_out).await.is("500");
+    assert_is_taken(&shop).await;
+    shop.send(async |_: Steps, _| answer(503)).await.is("503");
+    sleep(2 * LEASE).await;
+    assert_is_taken(&shop).await;
+
+    shop.other_server().await.send(pay).await.is("201");
+    assert_is_free(&shop).await;
+    assert_eq!(shop.bank.charges().len(), 1);
+}
+
+async fn it_stays_taken_after_a_crash(shop: Shop) {
+    let shop = shop.route("locked");
+    let hangs = async |mut steps: Steps, bank: Bank| paid(steps.run("charge", |key| bank.charge_and_hang(key)).await?);
+    shop.send_and_die(hangs, async || shop.bank.charges().len() == 1).await;
+    sleep(2 * LEASE).await;
+    assert_is_taken(&shop).await;
+
+    shop.send(pay).await.is("201");
+    assert_is_free(&shop).await;
+    assert_eq!(shop.bank.charges().len(), 1);
+}
+
+async fn it_stays_taken_for_at_most_the_ttl(shop: Shop) {
+    let shop = shop.route("brief_locked");
+    shop.send(charge_and_time_out).await.is("500");
+    // It lasts for a lease at least, and this ttl is shorter.
+    sleep(LEASE + Duration::from_millis(100)).await;
+    assert_is_free(&shop).await;
+    assert!(matches!(shop.inspect().await.state(), KeyState::Unknown(_)));
+}
+
+async fn a_resolution_frees_it(shop: Shop) {
+    let shop = shop.route("locked");
+    shop.send(async |mut steps: Steps, _| paid(steps.run("charge", time_out).await?)).await.is("500");
+    assert_is_taken(&shop).await;
+    shop.idempotency.resolve(&shop.inspect().await, Resolution::DidNotHappen).await.unwrap();
+    assert_is_free(&shop).await;
+}
+
+async fn an_owner_that_lapsed_before_its_first_step_loses_it_and_starts_none(shop: Shop) {
+    let shop = shop.route("locked");
+    let (stale, (wake, woken), (lock, locked)) = (shop.other_server().await, oneshot::channel(), oneshot::channel());
+    let first = spawn(stale.send(async |steps: Steps, bank| {
+        lock.send(()).unwrap();
+        woken.await.unwrap();
+        pay(steps, bank).await
+    }));
+    locked.await.unwrap();
+    stale.cut_off_store(true);
+    eventually("a second key has paid", async || shop.key(Some("second")).send(pay).await.status == 201).await;
+
+    stale.cut_off_store(false);
+    wake.send(()).unwrap();
+    first.await.unwrap().is("409 in_progress");
+    assert_eq!(shop.bank.charges().len(), 1);
+}
