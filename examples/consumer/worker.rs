@@ -10,7 +10,7 @@ use crate::queue::{self, Queue};
 
 pub async fn work(url: &str, prefix: &str, name: &str) -> Result<(), Box<dyn Error>> {
     let store = RedisStore::builder(url).prefix(prefix).connect().await?;
-    // The lease is short only for the show. Keep it well above your provider's lag and your client's time-out.
+    // The lease is short only for the show. A provider's lag is taken to be four of them, unless you name it.
     let idempotency =
         Idempotency::builder(store).ttl(Duration::from_secs(7 * 24 * 3600)).lease(Duration::from_secs(2)).build();
     let redis = queue::connect(url).await?;

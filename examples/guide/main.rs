@@ -57,8 +57,8 @@ async fn pay(
     shop: Data<Shop>,
     mut steps: Steps,
 ) -> Result<HttpResponse> {
-    // This only reads, and fails unless the order is this user's.
-    let cents = shop.price(checkout.order, user_id(&request)).await?;
+    // This fails unless the order is this user's. A retry gets the same price, even if the order's has changed.
+    let cents = steps.read("price", || shop.price(checkout.order, user_id(&request))).await?;
 
     let charge = steps.run("charge", |key| shop.bank.charge(key, &checkout.card, cents));
     match charge.recover(|key| shop.bank.find(key)).await? {

@@ -31,7 +31,7 @@ const SCHEMA: &str = "
 
     INSERT INTO sessions VALUES ('demo', 1);";
 
-#[derive(FromRow, Serialize)]
+#[derive(FromRow, Serialize, Deserialize)]
 pub struct Order {
     pub id: String,
     pub cents: i64,

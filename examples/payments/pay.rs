@@ -1,8 +1,8 @@
 //! The handler to copy. It has three layers of defence against a second charge:
 //!
 //! 1. The key: a retry gets the first answer, or finishes the steps that the first try left.
-//! 2. The lock: requests with different keys take turns on the order.
-//! 3. The ledger's unique index: it holds while a charge is in doubt, and when the store is lost.
+//! 2. The lock: requests with different keys take turns on the order, also while a charge is in doubt.
+//! 3. The ledger's unique index: it holds once the order is paid, and when the store is lost.
 
 use std::time::Duration;
 
@@ -37,8 +37,9 @@ pub async fn pay(
     bank: Data<Bank>,
     mut steps: Steps,
 ) -> Result<impl Responder> {
-    // An order's owner and amount never change, so a retry passes the same checks.
-    let order = ledger.order(&checkout.order, login.user_id).await?.ok_or_else(|| ErrorNotFound("no such order"))?;
+    // A retry gets the order as the first run saw it, and so passes the same checks.
+    let order = steps.read("order", || ledger.order(&checkout.order, login.user_id)).await?;
+    let order = order.ok_or_else(|| ErrorNotFound("no such order"))?;
     if checkout.cents != order.cents {
         return Err(ErrorBadRequest("the amount is not the order's"));
     }

@@ -56,7 +56,7 @@
 //! | `fingerprint = (order.amount, &order.currency)` | query and body | A `Serialize` value that stands in for them. |
 //! | `fingerprint_also = version` | | A `Serialize` value that a retry must have too. |
 //! | `note = format!("order {}", order.id)` | | Text for the operator, written with the claim. |
-//! | `lock = ("order", order.id)` | | One run at a time for this resource, whatever the key. |
+//! | `lock = ("order", order.id)` | | One run at a time for this resource, whatever the key. Unfinished steps keep it. |
 //! | `wait = "5s"` | the builder's, off | How long a duplicate waits for the first answer or the lock. |
 //! | `lease = "10s"` | the builder's, 30 seconds | How soon a dead server is noticed. It does not limit the handler. |
 //! | `timeout = "60s"` | off | The longest that the handler may run. It is then stopped, as by a crash. |

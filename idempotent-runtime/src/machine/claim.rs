@@ -140,23 +140,23 @@ impl Claim {
     }
 
     pub(super) fn store(&self, answer: Bytes) -> Write {
-        self.end(answer, self.open.ttl)
+        self.write(answer, self.open.ttl, self.any_free_key())
     }
 
     /// For an answer that lies in a page.
     pub(super) fn store_round(&self) -> Write {
-        self.end(Record::AnsweredInPage(self.free(self.next(), None)).encode(), self.open.retention)
+        self.freeing(Record::AnsweredInPage, self.next(), self.open.retention)
     }
 
     /// Frees the key for the same request, under the same provider keys.
     pub(super) fn bind(&self) -> Write {
         let life = life_of_free_key(self.open.round, self.open.ttl);
-        self.end(Record::Free(self.free(self.open.round, Some(life - self.open.ttl))).encode(), life)
+        self.freeing(Record::Free, self.free(Some(life - self.open.ttl)), life)
     }
 
     /// Frees the key for any request, under new provider keys.
     pub(super) fn next_round(&self) -> Write {
-        self.end(Record::Free(self.free(self.next(), None)).encode(), self.open.retention)
+        self.freeing(Record::Free, self.next(), self.open.retention)
     }
 
     /// Leaves the attempt open, for a retry or an operator. A run that has added nothing hands the record
@@ -166,14 +166,14 @@ impl Claim {
         if !has_added && let Some(Ok(Record::Open(abandoned))) = self.found.as_deref().map(Seen::record) {
             open.token = abandoned.token;
         }
-        self.end(open.encode(), open.retention)
+        self.write(open.encode(), open.retention, self.any_free_key())
     }
 
     /// Puts back what the claim found. `progress` is that of the steps that it has taken over.
     pub(super) fn restore(&self, progress: Option<Progress>) -> Write {
         let deletion = self.write_entry(None, Over::Nothing);
         let Some(found) = self.found.as_deref() else { return deletion };
-        let put_back = |record: Bytes, life| self.write(record, life, Over::Nothing);
+        let put_back = |free, life| Write { over: Over::Nothing, ..self.freeing(Record::Free, free, life) };
         match (found.record(), self.inheritance(), progress) {
             (Ok(Record::Open(open)), Inheritance::Attempt, progress @ Some(_)) => {
                 let status = if open.status == Status::Stuck { Status::Stuck } else { Status::Ended };
@@ -182,14 +182,9 @@ impl Claim {
             // As it was, so that its owner can still finish.
             (_, Inheritance::Attempt, _) => self.write_entry(Some(found.entry.clone()), Over::Nothing),
             // Under a new token, so that no late copy of the claim lands on it.
-            (Ok(Record::Free(free)), ..) => {
-                put_back(Record::Free(Free { token: self.open.token, ..free }).encode(), found.entry.life)
-            }
+            (Ok(Record::Free(free)), ..) => put_back(Free { token: self.open.token, ..free }, found.entry.life),
             _ if self.open.round == Round::new(0, self.salt) && self.open.audit.is_none() => deletion,
-            _ => {
-                let Open { round, ttl, .. } = self.open;
-                put_back(Record::Free(self.free(round, None)).encode(), life_of_free_key(round, ttl))
-            }
+            _ => put_back(self.free(None), life_of_free_key(self.open.round, self.open.ttl)),
         }
     }
 
@@ -217,22 +212,32 @@ impl Claim {
         self.write(open.encode(), open.retention, Over::Nothing)
     }
 
-    fn next(&self) -> Round {
-        Round::new(self.open.round.number().wrapping_add(1), self.salt)
+    /// No request has had the next round, so its record names none.
+    fn next(&self) -> Free {
+        let round = Round::Number(self.open.round.number().wrapping_add(1));
+        Free { fingerprint: Fingerprint::NONE, round, ..self.free(None) }
     }
 
-    fn free(&self, round: Round, bound_above: Option<Duration>) -> Free {
-        let Answered { fingerprint, audit, .. } = self.answered();
+    fn free(&self, bound_above: Option<Duration>) -> Free {
+        let Answered { fingerprint, round, audit, .. } = self.answered();
         Free { token: self.open.token, fingerprint, round, bound_above, audit }
+    }
+
+    /// A record that has only a round is not sealed, so that it can outlast its secret.
+    fn freeing(&self, kind: fn(Free) -> Record<'static>, free: Free, life: Duration) -> Write {
+        let (is_only_round, over) =
+            (free.fingerprint == Fingerprint::NONE && free.audit.is_none(), self.any_free_key());
+        let value = kind(free).encode();
+        if is_only_round { self.write_entry(Some(Entry { value, life }), over) } else { self.write(value, life, over) }
+    }
+
+    fn any_free_key(&self) -> Over {
+        Over::FreeKey(self.open.round.number())
     }
 
     fn with_progress(&self, progress: Option<Box<Progress>>) -> Open {
         let Open { details, labels, audit, .. } = &self.open;
         Open { details: details.clone(), labels: labels.clone(), audit: audit.clone(), progress, ..self.open }
-    }
-
-    fn end(&self, record: Bytes, life: Duration) -> Write {
-        self.write(record, life, Over::FreeKey(self.open.round.number()))
     }
 
     fn write(&self, record: Bytes, life: Duration, over: Over) -> Write {

@@ -71,7 +71,7 @@ impl Idempotency {
 /// A call of [`Idempotency::once`] that has not begun. End it with [`run`](Self::run) or [`steps`](Self::steps).
 ///
 /// If its future is dropped, the call ends as after a crash, but at once: a step that was running is in
-/// doubt, the lock is released, and the next call need not wait for the lease to take the key.
+/// doubt and keeps the lock, and the next call need not wait for the lease to take the key.
 #[must_use = "nothing runs until `run` or `steps` is awaited"]
 pub struct Once<Scoping = Scoped> {
     engine: Arc<Engine>,
@@ -139,7 +139,7 @@ impl<Scoping> Once<Scoping> {
         self.scoped()
     }
 
-    /// One run at a time for this resource, whatever the key. Call it again for each further value:
+    /// One unfinished payment at a time for this resource, whatever the key. Call it again for each further value:
     /// `.lock("order").lock(id)` is the lock of a route's `lock = ("order", id)`.
     pub fn lock(mut self, value: impl Display) -> Self {
         self.lock.push(value.to_string());

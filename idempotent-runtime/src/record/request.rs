@@ -94,6 +94,11 @@ pub(crate) fn shortened(text: &str, bytes: usize) -> &str {
     (0..=bytes.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default()
 }
 
+impl Fingerprint {
+    /// That of no request.
+    pub(crate) const NONE: Self = Self { rules: Rules::Version3, digest: [0; 32] };
+}
+
 impl Round {
     pub(crate) fn new(number: u32, salt: Option<Salt>) -> Self {
         salt.map_or(Self::Number(number), |salt| Self::Salted(number, salt))

@@ -170,6 +170,8 @@ async fn decline(mut steps: Steps, bank: Bank) -> Result<HttpResponse> {
 async fn an_answer_of_a_later_round_is_replayed_and_erased_as_any_other(shop: Shop) {
     let order = shop.route("order");
     order.send(decline).await.is("402");
+    // Its round does not need the secret that it was written under.
+    let order = order.with_secrets(b"n").await;
     let first = order.send(pay).await.is("201");
     order.send(pay).await.replays(&first);
     order.other_card().send(pay).await.is("422 key_reused");

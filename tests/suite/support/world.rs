@@ -56,6 +56,10 @@ impl World {
         Self::postgres().redeployed("actix", "a")
     }
 
+    pub fn sealed_redis() -> Self {
+        Self::redis().redeployed("actix", "a")
+    }
+
     pub fn memory() -> Self {
         Self::new(Backend::Other, ["memory"])
     }
