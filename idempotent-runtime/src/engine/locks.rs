@@ -1,7 +1,5 @@
 //! Taking a route's `lock`.
 
-use bytes::Bytes;
-
 use super::clock;
 use super::records::Records;
 use crate::key::StorageKey;
@@ -16,7 +14,7 @@ const MAX_TRIES: usize = 3;
 pub(super) async fn take(records: &Records, lock: &Lock, own_key: Option<StorageKey>) -> Result<bool, StoreError> {
     for tries in 0..MAX_TRIES {
         let sent = clock::now();
-        let entry = lock.entry(sent);
+        let entry = lock.entry();
         let inserted = records.insert(lock.key(), entry.clone()).await;
         if let Inserted::Found { value, .. } =
             inserted.map_err(|error| if tries > 0 { error.after_resend() } else { error })?
@@ -58,11 +56,10 @@ pub(super) async fn is_taken(
 async fn holder(
     records: &Records,
     lock: StorageKey,
-    value: &Bytes,
+    value: &[u8],
     own_key: Option<StorageKey>,
 ) -> Result<(Holder, StorageKey), StoreError> {
-    let opened = records.secrets.open(lock, value).unwrap_or_default();
-    let Ok(Record::HeldLock(_, key)) = Record::decode(&opened) else { return Ok((Holder::Holds, lock)) };
+    let Ok(Record::HeldLock(_, key)) = Record::decode(value) else { return Ok((Holder::Holds, lock)) };
     let key = StorageKey::from(key);
     if own_key == Some(key) {
         return Ok((Holder::HasLetGo, key));

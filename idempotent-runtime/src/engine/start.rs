@@ -109,7 +109,7 @@ impl<'a> Start<'a> {
                 Ok(None) => {}
                 Ok(Some(Ok(None))) => {
                     self.holdings.is_unsure = false;
-                    return self.read_pages().await.map(|()| None);
+                    return self.read_pages(keyed.key).await.map(|()| None);
                 }
                 Ok(Some(lost)) => {
                     self.holdings.claiming = None;
@@ -152,25 +152,28 @@ impl<'a> Start<'a> {
         })
     }
 
-    async fn read_pages(&mut self) -> Result<(), Rejection> {
-        let Some(pages) = self.holdings.claiming.as_ref().and_then(Claiming::pages) else { return Ok(()) };
-        let pages = Box::pin(self.run.engine.records.pages(pages)).await.map_err(|_| Rejection::Unavailable)?;
-        self.holdings.pages = pages.unwrap_or_else(|| {
-            tracing::error!("the store has lost a payment's earlier steps, or their secret is missing");
-            // No handler gets past this one.
-            (Vec::new(), vec![Step { name: "(lost)".into(), is_effect: true, value: None }])
-        });
+    async fn read_pages(&mut self, key: StorageKey) -> Result<(), Rejection> {
+        let (records, Some(claiming)) = (&self.run.engine.records, &self.holdings.claiming) else { return Ok(()) };
+        let Some(pages) = claiming.pages() else { return Ok(()) };
+        self.holdings.pages = match Box::pin(records.pages(pages)).await.map_err(|_| Rejection::Unavailable)? {
+            Some(pages) => pages,
+            None => {
+                // A later owner may have finished the payment, and deleted them.
+                let now = Box::pin(records.read(key)).await.map_err(|_| Rejection::Unavailable)?;
+                now.filter(|now| claiming.is(&now.value)).ok_or(Rejection::InProgress)?;
+                tracing::error!("the store has lost a payment's earlier steps, or their secret is missing");
+                // No handler gets past this one.
+                (Vec::new(), vec![Step { name: "(lost)".into(), is_effect: true, value: None }])
+            }
+        };
         Ok(())
     }
 
     /// Takes the lock, or else gives the key back.
     async fn lock(&mut self, key: StorageKey) -> Result<(), Rejection> {
         let (records, [own_key, _]) = (&self.run.engine.records, self.needs.keys());
-        let mut lock = Lock::plain(key, self.needs.terms.lease);
-        if let Some((own_key, until)) = own_key.zip(self.holdings.claiming.as_ref().and_then(Claiming::resumable_until))
-        {
-            lock = lock.held(own_key, until, &records.secrets);
-        }
+        let held = self.holdings.claiming.as_ref().and_then(|claiming| claiming.lock(key));
+        let lock = held.unwrap_or_else(|| Lock::plain(key, self.needs.terms.lease));
         match locks::take(records, self.holdings.lock.insert(Box::new(lock)), own_key).await {
             Ok(true) => Ok(()),
             Ok(false) => {

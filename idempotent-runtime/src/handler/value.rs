@@ -10,13 +10,14 @@ use serde_json::Value;
 /// The value as a later run would get it, and its JSON. If it would get another, or none, this gives
 /// the live value and no JSON.
 pub(crate) fn read_back<T: Serialize + DeserializeOwned>(value: T) -> (T, Option<Bytes>) {
-    let Ok(json) = serde_json::to_vec(&value) else { return (value, None) };
+    let Ok(json) = serde_json::to_string(&value) else { return (value, None) };
     // Two variants of an untagged enum can have the same JSON.
     let is_same = |read: &T| {
         discriminant(read) == discriminant(&value)
-            && serde_json::to_vec(read).is_ok_and(|again| again == json || differ_only_in_order(&again, &json))
+            && serde_json::to_string(read).is_ok_and(|again| again == json || differ_only_in_order(&again, &json))
+            && (!json.contains("null") || byte_counts(read) == byte_counts(&value))
     };
-    match serde_json::from_slice(&json).ok().filter(is_same) {
+    match serde_json::from_str(&json).ok().filter(is_same) {
         Some(read) => (read, Some(json.into())),
         None => (value, None),
     }
@@ -31,9 +32,28 @@ pub(crate) fn complaint<T>(of: std::fmt::Arguments<'_>) -> String {
     )
 }
 
+/// JSON writes `None`, `Some(())` and `Some(NaN)` alike, and a binary form does not. Its order may differ.
+fn byte_counts(value: &impl Serialize) -> Option<[usize; 256]> {
+    struct Counts([usize; 256]);
+
+    impl postcard::ser_flavors::Flavor for Counts {
+        type Output = [usize; 256];
+
+        fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+            self.0[usize::from(byte)] += 1;
+            Ok(())
+        }
+
+        fn finalize(self) -> postcard::Result<Self::Output> {
+            Ok(self.0)
+        }
+    }
+    postcard::serialize_with_flavor(value, Counts([0; 256])).ok()
+}
+
 /// A map or a set is written in any order. A list that is read back keeps its own.
-fn differ_only_in_order(left: &[u8], right: &[u8]) -> bool {
-    let sorted = |json| serde_json::from_slice(json).ok().map(sorted_text);
+fn differ_only_in_order(left: &str, right: &str) -> bool {
+    let sorted = |json| serde_json::from_str(json).ok().map(sorted_text);
     left.len() == right.len() && sorted(left).is_some_and(|left| Some(left) == sorted(right))
 }
 
@@ -76,6 +96,7 @@ mod tests {
         assert!(!is_kept(vec![Reply::Refused { id: 1, reason: "no".into() }]));
         assert!(!is_kept(f64::NAN) && !is_kept(Some(f64::INFINITY)) && !is_kept(Some(())));
         assert!(!is_kept(HashMap::from([((), 1)])));
+        assert!(!is_kept(Ok::<_, ()>(Some(()))) && !is_kept(vec![Some(f64::NAN)]) && !is_kept([Some(Value::Null)]));
     }
 
     #[test]
@@ -83,6 +104,8 @@ mod tests {
         let sets: HashMap<u8, HashSet<u128>> =
             (0..50).map(|key| (key, (u128::MAX - 50..u128::MAX).collect())).collect();
         assert!(is_kept(sets) && is_kept(0.1 + 0.2) && is_kept(()) && is_kept(None::<u8>));
+        assert!(is_kept((0..50).map(|key| (key, (key > 9).then_some(key))).collect::<HashMap<u8, _>>()));
+        assert!(is_kept(serde_json::json!({"fee": null, "rate": 1.0, "cents": [-1, 42, u64::MAX]})));
     }
 
     #[test]

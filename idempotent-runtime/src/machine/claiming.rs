@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::claim::{Claim, Keyed};
-use super::seen::{EXPIRED, Seen, State};
+use super::lock::Lock;
+use super::seen::{EXPIRED, OVERTAKEN, Seen, State};
 use super::terms::Terms;
 use crate::key::StorageKey;
 use crate::record::{Pages, Record, Salt, Secrets, Time};
@@ -70,7 +71,8 @@ impl Claiming {
             State::Bound => self.fresh.replacing(seen.clone(), is_same),
             State::Answered(_) | State::Returned => return Next::Replay(seen.opened.unwrap_or_default()),
             State::Unfinished if !takes_steps => return unknown("it has steps, and this handler takes none"),
-            State::Unknown(cause) if has_steps != takes_steps || cause == EXPIRED => return unknown(cause),
+            State::Unknown(cause @ (EXPIRED | OVERTAKEN)) => return unknown(cause),
+            State::Unknown(cause) if has_steps != takes_steps => return unknown(cause),
             State::Unknown(cause) if !has_steps && !self.may_rerun => return unknown(cause),
             // Also steps that are stuck, because a deploy may have brought the remedy.
             state => match (state, seen.abandoned()) {
@@ -83,15 +85,19 @@ impl Claiming {
         Next::Swap(swap)
     }
 
-    /// Until when a retry goes on with its steps, if it is for steps.
-    pub(crate) fn resumable_until(&self) -> Option<Time> {
-        let Claim { open, sent, .. } = self.claim();
-        open.progress.as_ref().map(|progress| *sent + progress.resumable_until.saturating_sub(progress.age.at_least))
+    /// The lock that goes with it, if it is for steps.
+    pub(crate) fn lock(&self, lock: StorageKey) -> Option<Lock> {
+        let Claim { key, open, .. } = self.claim();
+        open.progress.is_some().then(|| Lock::held(lock, *key, open.life_of_parts()))
     }
 
     /// Those of the steps that it has taken over.
     pub(crate) fn pages(&self) -> Option<&Pages> {
         Some(&self.claim().open.progress.as_ref()?.pages).filter(|pages| !pages.series.is_empty())
+    }
+
+    pub(crate) fn is(&self, stored: &[u8]) -> bool {
+        self.claim().stored == stored
     }
 
     fn claim(&self) -> &Claim {

@@ -10,6 +10,7 @@ use crate::rejection::Rejection;
 use crate::store::{Entry, Swap};
 
 pub(super) const EXPIRED: &str = "no retry has finished it within its ttl";
+pub(super) const OVERTAKEN: &str = "another request has had its lock since, and may have done the same work";
 pub(super) const CANNOT_PASS: &str =
     "a retry could not get past the steps: a check before them fails, or a name or a type does not fit";
 /// Well above what a healthy clock is off by, and a write's way to the store.
@@ -71,6 +72,7 @@ impl Seen {
             None if open.status == Status::Running => State::Unknown("its server has died, or has lost the store"),
             None => State::Unknown("its handler has failed after the effect may have started"),
             Some(progress) if progress.is_blank() => State::Free,
+            Some(_) if open.status == Status::Overtaken => State::Unknown(OVERTAKEN),
             Some(progress) => why_stuck(progress, self.age(open, progress))
                 .or((open.status == Status::Stuck).then_some(CANNOT_PASS))
                 .map_or(State::Unfinished, State::Unknown),

@@ -166,7 +166,7 @@ impl Writer {
         let (sent, operation) = match (&self.phase, &self.lock) {
             (Phase::Renewing, Some(lock)) if due == self.lock_due && !self.is_awaited => {
                 self.lock_due = now + self.interval;
-                (Sent::Lock, Operation::Write(lock.renewal(now)))
+                (Sent::Lock, Operation::Write(lock.renewal()))
             }
             (Phase::Renewing, _) => self.page(journal.as_deref_mut()).or_else(|| self.renewal(journal, now))?,
             (Phase::Ending(..), _) => self.page(None).or_else(|| self.last_write(journal.as_deref(), now))?,
@@ -189,7 +189,7 @@ impl Writer {
         }
         let (key, steps) = journal.filter(|_| self.commit.is_none())?.page()?;
         let value = claim.seal(key, Record::Page(steps.to_vec()).encode());
-        let entry = Entry { value: value.clone(), life: claim.open.retention + claim.open.ttl };
+        let entry = Entry { value: value.clone(), life: claim.open.life_of_parts() };
         Some((Sent::Steps(steps.len(), Box::new((key, value))), Operation::Insert(key, entry)))
     }
 

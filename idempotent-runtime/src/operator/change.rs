@@ -1,5 +1,7 @@
 //! What a resolution or an erasure makes of a record.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 
 use super::inspection::resolved_attempt;
@@ -13,6 +15,8 @@ use crate::store::Entry;
 
 const MAX_RESOLUTIONS: usize = 16;
 const CANNOT_RESUME: &str = "no retry could finish this key by itself; say what has happened";
+const OVERTAKEN: &str = "another request has had this payment's lock since, and may have done the same work, so its \
+    steps cannot go on; settle them by hand, and give its answer";
 
 /// What an operator has found out. Values are JSON.
 pub(crate) enum Finding<'a> {
@@ -36,7 +40,10 @@ pub(crate) struct Change {
     pub(super) seen: Seen,
     /// Not yet sealed.
     pub(super) new: Entry,
-    pub(super) unused_pages: Vec<Page>,
+    /// Those of its steps, as they are stored.
+    pub(super) pages: Vec<Page>,
+    /// For how long they are kept from now on, unless the steps have ended.
+    pub(super) pages_life: Option<Duration>,
 }
 
 impl Change {
@@ -57,12 +64,12 @@ impl Change {
         resolutions.push(signed.sign(&finding));
         // An answer ends the steps, so their pages go. An amendment then needs them in the record.
         let is_answer = matches!(finding, Finding::Answered(_) | Finding::Returned(_));
-        let (undo, unused_pages) = match &key.pages {
-            Some((pages, steps)) if is_answer => (without_pages(attempt.clone(), steps).encode(), pages.clone()),
-            _ => (attempt.encode(), Vec::new()),
-        };
-        let audit = Some(Box::new(Audit { resolutions, undo: Some(Undo { attempt: undo, reserved: 0 }) }));
-        Ok(Self { seen: seen.clone(), new: resolved(attempt, finding, audit)?, unused_pages })
+        let (pages, paged) = key.pages.clone().unwrap_or_default();
+        let undo =
+            if is_answer && !pages.is_empty() { without_pages(attempt.clone(), &paged) } else { attempt.clone() };
+        let audit = Some(Box::new(Audit { resolutions, undo: Some(Undo { attempt: undo.encode(), reserved: 0 }) }));
+        let pages_life = (!is_answer).then(|| attempt.life_of_parts());
+        Ok(Self { seen: seen.clone(), new: resolved(attempt, finding, audit)?, pages, pages_life })
     }
 
     /// Leaves the status, and the fingerprint by which a retry is still known.
@@ -70,7 +77,7 @@ impl Change {
         let erased = key.record().and_then(|record| record.status_only());
         let (seen, erased) = key.seen.as_ref().zip(erased).ok_or(ResolveError::NotAnswered)?;
         let new = Entry { value: erased.encode(), life: seen.entry.life };
-        Ok(Self { seen: seen.clone(), new, unused_pages: Vec::new() })
+        Ok(Self { seen: seen.clone(), new, pages: Vec::new(), pages_life: None })
     }
 
     /// What the inspected key will hold.
@@ -140,6 +147,9 @@ fn resolved(attempt: Open, finding: Finding<'_>, audit: Option<Box<Audit>>) -> R
                 Finding::StepFinished { step, value } => give_value(&mut progress, step, value)?,
                 _ if why_stuck(&progress, progress.age).is_some() => return invalid(CANNOT_RESUME),
                 _ => {}
+            }
+            if attempt.status == Status::Overtaken && !progress.is_blank() {
+                return invalid(OVERTAKEN);
             }
             let open = Open { status: Status::Ended, audit, progress: Some(Box::new(progress)), ..attempt };
             return Ok(Entry { value: open.encode(), life: open.retention });

@@ -9,6 +9,8 @@ use crate::key::StorageKey;
 use crate::machine::{Page, Seen, State};
 use crate::record::{Details, Open, ProviderKeys, Record, Step};
 
+const LOST_PAGES: &str = "its earlier steps are not shown: the store has lost them, or their secret is missing";
+
 /// A key, as it was when it was looked at.
 #[derive(Clone)]
 pub struct Inspection {
@@ -130,10 +132,13 @@ impl Inspection {
             Some(Record::Open(open)) => state(this.details(open, cause)),
             _ => KeyState::Free,
         };
+        let has_lost_pages =
+            this.pages.is_none() && matches!(record, Some(Record::Open(Open { progress: Some(_), .. })));
         this.state = match seen.state() {
             State::Free => KeyState::Free,
             State::Bound => KeyState::Bound,
             State::Running => open(KeyState::InProgress, None),
+            State::Unfinished | State::Unknown(_) if has_lost_pages => open(KeyState::Unknown, Some(LOST_PAGES)),
             State::Unfinished => open(KeyState::Unfinished, None),
             State::Unknown(cause) => open(KeyState::Unknown, Some(cause)),
             State::Answered(status) => KeyState::Answered { status },

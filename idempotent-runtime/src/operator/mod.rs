@@ -15,7 +15,7 @@ use crate::engine::Records;
 use crate::key::StorageKey;
 use crate::machine::Seen;
 use crate::record::OPEN_PREFIXES;
-use crate::store::{Entry, Progress, StoreError};
+use crate::store::{Entry, Progress, StoreError, Swap};
 
 const CONCURRENT_READS: usize = 16;
 
@@ -58,7 +58,16 @@ pub(crate) async fn list(records: &Records, progress: Progress<'_>) -> Result<Li
 
 /// Writes the change, if its key is still as it was inspected.
 pub(crate) async fn apply(records: &Records, change: Change) -> Result<(), ResolveError> {
-    let Change { seen, new, unused_pages } = change;
+    let Change { seen, new, mut pages, pages_life } = change;
+    // They must last as long as the record, and need no secret that it does not.
+    if let Some(life) = pages_life {
+        for (key, stored) in pages.drain(..) {
+            let page = records.secrets.open(key, &stored).map_err(|_| ResolveError::Changed)?;
+            records
+                .swap(key, Swap::exact(stored, Some(Entry { value: records.secrets.seal(key, page), life })))
+                .await?;
+        }
+    }
     let (key, value) = (seen.key, records.secrets.seal(seen.key, new.value));
     let swap = seen.swap(Entry { value: value.clone(), life: new.life });
     // A swap that was resent fails on its own first copy.
@@ -66,6 +75,6 @@ pub(crate) async fn apply(records: &Records, change: Change) -> Result<(), Resol
         return Err(ResolveError::Changed);
     }
     tracing::info!(storage_key = %key, "an operator has resolved or erased a key");
-    records.delete(unused_pages).await;
+    records.delete(pages).await;
     Ok(())
 }

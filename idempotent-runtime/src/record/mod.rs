@@ -96,6 +96,8 @@ pub(crate) enum Status {
     Ended,
     /// It has ended, and no retry of the same code is expected to finish its steps.
     Stuck,
+    /// Another request has had its lock, so what its steps have read may no longer be true.
+    Overtaken,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -157,6 +159,11 @@ impl Open {
         let is_kept = self.labels.len() < MAX_LABELS && self.labels.iter().all(|known| known != label);
         self.labels.extend(is_kept.then(|| label.into()));
         is_kept
+    }
+
+    /// For its pages and its lock. They must outlast the record, which each retry writes anew.
+    pub(crate) fn life_of_parts(&self) -> Duration {
+        self.retention.saturating_add(self.ttl)
     }
 
     /// A server can die before it has written a label, and version 1 kept none.

@@ -161,6 +161,12 @@ fn no_seed_repeats_a_step_or_strands_a_payment() {
     });
 }
 
+/// A retry froze between its claim and reading the pages, and the next one finished the payment and deleted them.
+#[test]
+fn pages_that_a_later_owner_has_deleted_are_not_taken_for_lost() {
+    with_postgres(|store| assert_eq!(simulate(6746, None, store).0, Ok(())));
+}
+
 #[test]
 fn a_seed_always_gives_the_same_answers() {
     with_postgres(|store| {

@@ -2,7 +2,8 @@
 
 use actix_web::rt::spawn;
 use actix_web::{HttpResponse, Result};
-use idempotent_runtime::{Idempotency, MemoryStore, OnceError, Rejection, Steps};
+use idempotent_runtime::{Idempotency, MemoryStore, OnceError, RedisStore, Rejection, Steps};
+use test_servers::Redis;
 use tokio::sync::oneshot;
 use tokio::time::{Duration, Instant, sleep};
 
@@ -48,6 +49,23 @@ async fn a_step_forward_after_a_time_out_does_not_end_the_lag(shop: Shop) {
     shop.change_life(|life| life - TEN_MINUTES).await;
     shop.other_server().await.send(pay_unseen).await.is("409 in_progress");
     assert_eq!(shop.send(pay).await.is("201").text(), "charge 1");
+}
+
+#[actix_web::test]
+async fn a_step_forward_past_the_ttl_does_not_free_a_lock() {
+    let redis = Redis::start();
+    let shop = Shop::on(RedisStore::connect(redis.url()).await.unwrap()).await.route("locked");
+    shop.send(async |mut steps: Steps, bank: Bank| {
+        paid(steps.run("charge", |key| bank.charge_and_time_out(key)).await?)
+    })
+    .await
+    .is("500");
+    for name in redis.run::<Vec<String>>("KEYS *") {
+        let life = redis.run::<i64>(&format!("TTL {name}")) - 3 * 86_400;
+        redis.run::<()>(&format!("EXPIRE {name} {life}"));
+    }
+    shop.key(Some("second")).send(pay).await.is("429 resource_busy");
+    assert_eq!(shop.bank.charges().len(), 1);
 }
 
 #[actix_web::test]

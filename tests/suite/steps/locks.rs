@@ -2,9 +2,9 @@
 
 use actix_web::rt::spawn;
 use actix_web::{HttpResponse, Result};
-use idempotent_runtime::{KeyState, Resolution, Steps};
+use idempotent_runtime::{KeyState, Resolution, ResolveError, Steps};
 use tokio::sync::oneshot;
-use tokio::time::{Duration, sleep};
+use tokio::time::sleep;
 
 use super::bank::{Bank, time_out};
 use super::shop::{LEASE, Shop, answer, paid, pay};
@@ -15,6 +15,9 @@ stories! {
     it_stays_taken_after_a_crash,
     it_stays_taken_for_at_most_the_ttl,
     a_resolution_frees_it,
+    a_resolution_that_lets_the_steps_go_on_keeps_it_past_the_ttl,
+    steps_do_not_go_on_once_another_request_has_had_it,
+    an_amendment_does_not_bring_such_steps_back,
     an_owner_that_lapsed_before_its_first_step_loses_it_and_starts_none,
 }
 
@@ -31,6 +34,10 @@ async fn assert_is_taken(shop: &Shop) {
 
 async fn assert_is_free(shop: &Shop) {
     shop.key(Some("second")).send(async |_: Steps, _| answer(200)).await.is("200");
+}
+
+async fn pass_the_ttl(shop: &Shop) {
+    eventually("the ttl has passed", async || matches!(shop.inspect().await.state(), KeyState::Unknown(_))).await;
 }
 
 async fn it_stays_taken_while_a_charge_is_in_doubt(shop: Shop) {
@@ -61,8 +68,7 @@ async fn it_stays_taken_after_a_crash(shop: Shop) {
 async fn it_stays_taken_for_at_most_the_ttl(shop: Shop) {
     let shop = shop.route("brief_locked");
     shop.send(charge_and_time_out).await.is("500");
-    // It lasts for a lease at least, and this ttl is shorter.
-    sleep(LEASE + Duration::from_millis(100)).await;
+    pass_the_ttl(&shop).await;
     assert_is_free(&shop).await;
     assert!(matches!(shop.inspect().await.state(), KeyState::Unknown(_)));
 }
@@ -73,6 +79,55 @@ async fn a_resolution_frees_it(shop: Shop) {
     assert_is_taken(&shop).await;
     shop.idempotency.resolve(&shop.inspect().await, Resolution::DidNotHappen).await.unwrap();
     assert_is_free(&shop).await;
+}
+
+async fn a_resolution_that_lets_the_steps_go_on_keeps_it_past_the_ttl(shop: Shop) {
+    let shop = shop.route("brief_locked");
+    shop.send(charge_and_time_out).await.is("500");
+    sleep(2 * LEASE).await;
+    shop.idempotency.resolve(&shop.inspect().await, Resolution::Resume).await.unwrap();
+    assert_is_taken(&shop).await;
+    shop.send(pay).await.is("201");
+    assert_eq!(shop.bank.charges().len(), 1);
+}
+
+async fn time_out_unsent(mut steps: Steps, bank: Bank) -> Result<HttpResponse> {
+    paid(steps.run("charge", time_out).recover(|key| bank.find(key)).await?)
+}
+
+async fn steps_do_not_go_on_once_another_request_has_had_it(shop: Shop) {
+    let shop = shop.route("brief_locked");
+    shop.send(time_out_unsent).await.is("500");
+    pass_the_ttl(&shop).await;
+    shop.key(Some("second")).send(pay).await.is("201");
+
+    let key = shop.inspect().await;
+    let KeyState::Unknown(attempt) = key.state() else { panic!("{key:?}") };
+    assert!(attempt.cause.unwrap().contains("another request has had its lock"), "{attempt:?}");
+    for finding in [Resolution::Resume, Resolution::StepFinished { step: "charge".into(), json: "1".into() }] {
+        let refusal = shop.idempotency.resolve(&key, finding).await.unwrap_err();
+        assert!(matches!(&refusal, ResolveError::Invalid(why) if why.contains("give its answer")), "{refusal}");
+    }
+    shop.send(pay).await.is("409 outcome_unknown");
+    assert_eq!(shop.bank.charges().len(), 1);
+
+    // No step stands then, so the retry starts afresh and sees that the order is paid.
+    shop.idempotency.resolve(&key, Resolution::DidNotHappen).await.unwrap();
+    shop.send(async |_: Steps, _| answer(410)).await.is("410");
+}
+
+async fn an_amendment_does_not_bring_such_steps_back(shop: Shop) {
+    let shop = shop.route("locked");
+    shop.send(time_out_unsent).await.is("500");
+    shop.idempotency.resolve(&shop.inspect().await, Resolution::Answer(answer(402).unwrap())).await.unwrap();
+    shop.key(Some("second")).send(pay).await.is("201");
+
+    let key = shop.inspect().await;
+    let refusal = shop.idempotency.resolve(&key, Resolution::Resume).amending().await.unwrap_err();
+    assert!(matches!(refusal, ResolveError::Invalid(_)), "{refusal}");
+    shop.idempotency.resolve(&key, Resolution::Answer(answer(410).unwrap())).amending().await.unwrap();
+    shop.send(pay).await.is("410 replayed");
+    assert_eq!(shop.bank.charges().len(), 1);
 }
 
 async fn an_owner_that_lapsed_before_its_first_step_loses_it_and_starts_none(shop: Shop) {

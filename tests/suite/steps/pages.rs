@@ -10,6 +10,7 @@ use super::shop::{Shop, answer};
 stories! {
     a_long_payment_goes_on_from_where_each_run_has_stopped,
     an_operator_sees_every_step_and_can_amend_an_answer,
+    a_resolution_under_a_new_secret_takes_the_pages_along,
 }
 
 /// Steps of 1 KB, of which the one at `fails_at` times out unsent. It answers with the sum of their charges' numbers.
@@ -49,6 +50,14 @@ async fn an_operator_sees_every_step_and_can_amend_an_answer(shop: Shop) {
     assert_eq!(send(&shop, 20, 20).await.is("201").text(), (1..=20).sum::<usize>().to_string());
 }
 
+async fn a_resolution_under_a_new_secret_takes_the_pages_along(shop: Shop) {
+    send(&shop.with_secrets(&[1]).await, 20, 15).await.is("500");
+    let rotating = shop.with_secrets(&[2, 1]).await;
+    rotating.idempotency.resolve(&rotating.inspect().await, Resolution::DidNotHappen).await.unwrap();
+    let answer = send(&shop.with_secrets(&[2]).await, 20, 20).await.is("201");
+    assert_eq!(answer.text(), (1..=20).sum::<usize>().to_string());
+}
+
 #[actix_web::test]
 async fn the_bytes_sent_grow_with_the_steps_and_no_page_outlives_its_payment() {
     let redis = Redis::start();
@@ -76,6 +85,8 @@ async fn a_payment_that_has_lost_a_page_repeats_no_step() {
     let own = format!("idem:{}", shop.inspect().await.key());
     let page = redis.run::<Vec<String>>("KEYS *").into_iter().find(|name| *name != own).unwrap();
     redis.run::<()>(&format!("DEL {page}"));
+    let key = shop.inspect().await;
+    assert!(matches!(key.state(), KeyState::Unknown(it) if it.cause.unwrap().contains("lost")), "{key:?}");
     send(&shop, 20, 20).await.is("409 outcome_unknown");
     assert!(matches!(shop.inspect().await.state(), KeyState::Unknown(_)) && shop.bank.charges().len() == 15);
 }
