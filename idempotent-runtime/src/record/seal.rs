@@ -38,7 +38,7 @@ impl Secrets {
         (!secrets.is_empty()).then_some(Self(Some(secrets)))
     }
 
-    /// An encoded record as the store gets it. Markers and plain locks say nothing, and stay as they are.
+    /// An encoded record as the store gets it. Markers say nothing, and stay as they are.
     pub(crate) fn seal(&self, key: StorageKey, record: Bytes) -> Bytes {
         #[cfg(feature = "encryption")]
         if let (Some([secret, ..]), [VERSION, kind, _, fields @ ..]) = (self.0.as_deref(), &record[..]) {
@@ -49,13 +49,18 @@ impl Secrets {
 
     /// For the provider keys of new payments. With the default realm and no secret, there is none.
     pub(crate) fn salt(&self, realm: &str) -> Option<Salt> {
-        #[cfg(feature = "encryption")]
-        let of_secret = self.0.as_deref().and_then(<[Secret]>::first).map(|secret| secret.for_salts);
-        #[cfg(not(feature = "encryption"))]
-        let of_secret: Option<Digest> = None;
+        let of_secret = self.for_salts();
         let digest =
             Hasher::default().part(Kind::Realm, realm).part(Kind::Salt, of_secret.unwrap_or_default()).finish();
         digest.first_chunk().copied().filter(|_| of_secret.is_some() || !realm.is_empty())
+    }
+
+    fn for_salts(&self) -> Option<Digest> {
+        #[cfg(feature = "encryption")]
+        if let Some([secret, ..]) = self.0.as_deref() {
+            return Some(secret.for_salts);
+        }
+        None
     }
 
     /// Whether the record is sealed under the first secret, or is in the clear and there is none.
