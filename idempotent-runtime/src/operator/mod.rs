@@ -62,10 +62,12 @@ pub(crate) async fn apply(records: &Records, change: Change) -> Result<(), Resol
     // They must last as long as the record, and need no secret that it does not.
     if let Some(life) = pages_life {
         for (key, stored) in pages.drain(..) {
-            let page = records.secrets.open(key, &stored).map_err(|_| ResolveError::Changed)?;
-            records
-                .swap(key, Swap::exact(stored, Some(Entry { value: records.secrets.seal(key, page), life })))
-                .await?;
+            // A retry that has just read a page deletes it by its bytes, so those change only if they must.
+            let value = match records.secrets.open(key, &stored) {
+                Ok(page) if !records.secrets.would_seal_as(&stored) => records.secrets.seal(key, page),
+                _ => stored.clone(),
+            };
+            records.swap(key, Swap::exact(stored, Some(Entry { value, life }))).await?;
         }
     }
     let (key, value) = (seen.key, records.secrets.seal(seen.key, new.value));

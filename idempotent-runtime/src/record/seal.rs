@@ -49,25 +49,25 @@ impl Secrets {
 
     /// For the provider keys of new payments. With the default realm and no secret, there is none.
     pub(crate) fn salt(&self, realm: &str) -> Option<Salt> {
-        let of_secret = self.for_salts();
+        let of_secret = self.first().map(|(_, for_salts)| for_salts);
         let digest =
             Hasher::default().part(Kind::Realm, realm).part(Kind::Salt, of_secret.unwrap_or_default()).finish();
         digest.first_chunk().copied().filter(|_| of_secret.is_some() || !realm.is_empty())
     }
 
-    fn for_salts(&self) -> Option<Digest> {
+    /// The name of the secret that seals, and its share in salts.
+    fn first(&self) -> Option<([u8; 4], Digest)> {
         #[cfg(feature = "encryption")]
         if let Some([secret, ..]) = self.0.as_deref() {
-            return Some(secret.for_salts);
+            return Some((secret.name, secret.for_salts));
         }
         None
     }
 
     /// Whether the record is sealed under the first secret, or is in the clear and there is none.
-    #[cfg(feature = "cli")]
     pub(crate) fn would_seal_as(&self, stored: &[u8]) -> bool {
         let name = if let [v2::VERSION | VERSION, _, SEALED, rest @ ..] = stored { rest.first_chunk() } else { None };
-        name == self.0.as_deref().and_then(<[Secret]>::first).map(|secret| &secret.name)
+        name.copied() == self.first().map(|(name, _)| name)
     }
 
     #[cfg(feature = "cli")]
