@@ -27,7 +27,7 @@ pub(crate) fn read_back<T: Serialize + DeserializeOwned>(value: T) -> (T, Option
 pub(crate) fn complaint<T>(of: std::fmt::Arguments<'_>) -> String {
     format!(
         "{of}, of type `{}`, does not come back from JSON as it went in, so no retry can get it; look for an \
-         untagged enum, a NaN, or a map whose keys are not strings",
+         untagged enum, a NaN, a `Some` that is written as null, or a map whose keys are not strings",
         std::any::type_name::<T>()
     )
 }

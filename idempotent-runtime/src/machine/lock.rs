@@ -8,7 +8,7 @@ use super::seen::{EXPIRED, Seen, State};
 use super::terms::life_of_free_key;
 use super::write::{Over, Page, Write};
 use crate::key::StorageKey;
-use crate::record::{Answered, Audit, Free, Open, Record, Secrets, Status, Token};
+use crate::record::{Answered, Audit, Free, Open, Progress, Record, Secrets, Status, Token};
 use crate::store::{Entry, Swap};
 
 /// A plain lock lasts for a lease. That of a handler with steps names its key, and lasts as long as that key's
@@ -68,7 +68,7 @@ impl Holder {
         let (record, life) = match (seen.state(), seen.abandoned()) {
             (State::Running | State::Unreadable(_), _) => return Self::Holds,
             (_, Some(open)) if open.status == Status::Overtaken => return Self::HasLetGo,
-            (State::Unknown(EXPIRED), Some(open)) => {
+            (State::Unknown(EXPIRED), Some(open)) if !has_recent_try(&open) => {
                 let life = open.retention;
                 (overtaken(Open { token: Token::random(), ..open }), life)
             }
@@ -85,6 +85,13 @@ impl Holder {
         };
         Self::Lapsed(seen.swap(Entry { value: secrets.seal(seen.key, record), life }))
     }
+}
+
+/// A try just before the end of the `ttl` may not show yet, to a rival's check or to anyone.
+fn has_recent_try(open: &Open) -> bool {
+    let since =
+        |progress: &Progress| Some(progress.age.at_least.saturating_sub(progress.doubt.as_ref()?.last_try_ended?));
+    open.progress.as_deref().and_then(since).is_some_and(|since| since < open.ttl)
 }
 
 fn overtaken(open: Open) -> Bytes {

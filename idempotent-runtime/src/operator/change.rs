@@ -15,8 +15,9 @@ use crate::store::Entry;
 
 const MAX_RESOLUTIONS: usize = 16;
 const CANNOT_RESUME: &str = "no retry could finish this key by itself; say what has happened";
-const OVERTAKEN: &str = "another request has had this payment's lock since, and may have done the same work, so its \
-    steps cannot go on; settle them by hand, and give its answer";
+const OVERTAKEN: &str = "this payment has lost its lock, and another request may have done the same work, so its steps \
+    cannot go on; settle them by hand, and give its answer";
+const LOST_PAGES: &str = "its earlier steps cannot be read, so no retry could go on; give their secret, or its answer";
 
 /// What an operator has found out. Values are JSON.
 pub(crate) enum Finding<'a> {
@@ -64,6 +65,10 @@ impl Change {
         resolutions.push(signed.sign(&finding));
         // An answer ends the steps, so their pages go. An amendment then needs them in the record.
         let is_answer = matches!(finding, Finding::Answered(_) | Finding::Returned(_));
+        let has_pages = attempt.progress.as_ref().is_some_and(|progress| !progress.pages.series.is_empty());
+        if has_pages && key.pages.is_none() && !is_answer {
+            return Err(ResolveError::Invalid(LOST_PAGES.into()));
+        }
         let (pages, paged) = key.pages.clone().unwrap_or_default();
         let undo =
             if is_answer && !pages.is_empty() { without_pages(attempt.clone(), &paged) } else { attempt.clone() };

@@ -96,7 +96,7 @@ pub(crate) enum Status {
     Ended,
     /// It has ended, and no retry of the same code is expected to finish its steps.
     Stuck,
-    /// Another request has had its lock, so what its steps have read may no longer be true.
+    /// Another request may have had its lock, so what its steps have read may no longer be true.
     Overtaken,
 }
 
@@ -297,6 +297,11 @@ impl<'a> From<v1::Record<'a>> for Record<'a> {
 /// Whether the stored bytes, sealed or not, are those of a key that has its answer.
 pub(crate) fn is_finished(stored: &[u8]) -> bool {
     matches!(stored, [v1::VERSION..=VERSION, ANSWERED | NOT_STORED | RETURNED, ..])
+}
+
+/// Whether they are those of a free key or a marker.
+pub(crate) fn is_free(stored: &[u8]) -> bool {
+    matches!(stored, [_, FREE, ..]) || matches!(Record::decode(stored), Ok(Record::Marker(_)))
 }
 
 /// Whether they are those of an answer that a retry can be given.

@@ -52,6 +52,11 @@ async fn an_operator_sees_every_step_and_can_amend_an_answer(shop: Shop) {
 
 async fn a_resolution_under_a_new_secret_takes_the_pages_along(shop: Shop) {
     send(&shop.with_secrets(&[1]).await, 20, 15).await.is("500");
+    send(&shop.with_secrets(&[2, 1]).await, 20, 15).await.is("500");
+    let hasty = shop.with_secrets(&[2]).await;
+    let refusal = hasty.idempotency.resolve(&hasty.inspect().await, Resolution::DidNotHappen).await.unwrap_err();
+    assert!(refusal.to_string().contains("give their secret"), "{refusal}");
+
     let rotating = shop.with_secrets(&[2, 1]).await;
     rotating.idempotency.resolve(&rotating.inspect().await, Resolution::DidNotHappen).await.unwrap();
     let answer = send(&shop.with_secrets(&[2]).await, 20, 20).await.is("201");
