@@ -70,7 +70,7 @@ impl Holder {
             (_, Some(open)) if open.status == Status::Overtaken => return Self::HasLetGo,
             (State::Unknown(EXPIRED), Some(open)) if !has_recent_try(&open) => {
                 let life = open.retention;
-                (overtaken(Open { token: Token::random(), ..open }), life)
+                (open.overtaken().encode(), life)
             }
             (State::Unfinished | State::Unknown(_), _) => return Self::Holds,
             (_, Some(Open { fingerprint, round, ttl, audit, .. })) => {
@@ -94,10 +94,6 @@ fn has_recent_try(open: &Open) -> bool {
     open.progress.as_deref().and_then(since).is_some_and(|since| since < open.ttl)
 }
 
-fn overtaken(open: Open) -> Bytes {
-    Open { status: Status::Overtaken, ..open }.encode()
-}
-
 /// An operator's answer can be amended, which would bring its steps back.
 fn with_overtaken_undo(seen: &Seen) -> Option<Bytes> {
     let mut record = seen.record().ok()?;
@@ -106,6 +102,6 @@ fn with_overtaken_undo(seen: &Seen) -> Option<Bytes> {
     };
     let undo = audit.as_mut()?.undo.as_mut()?;
     let Ok(Record::Open(attempt)) = Record::decode(&undo.attempt) else { return None };
-    undo.attempt = overtaken(attempt);
+    undo.attempt = attempt.overtaken().encode();
     Some(record.encode())
 }

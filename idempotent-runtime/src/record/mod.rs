@@ -161,6 +161,11 @@ impl Open {
         is_kept
     }
 
+    /// Under a token that no run has, so that no late write takes it back.
+    pub(crate) fn overtaken(self) -> Self {
+        Self { token: Token::random(), status: Status::Overtaken, ..self }
+    }
+
     /// For its pages and its lock. They must outlast the record, which each retry writes anew.
     pub(crate) fn life_of_parts(&self) -> Duration {
         self.retention.saturating_add(self.ttl)

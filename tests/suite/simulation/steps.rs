@@ -161,10 +161,13 @@ fn no_seed_repeats_a_step_or_strands_a_payment() {
     });
 }
 
-/// A retry froze between its claim and reading the pages, and the next one finished the payment and deleted them.
 #[test]
-fn pages_that_a_later_owner_has_deleted_are_not_taken_for_lost() {
-    with_postgres(|store| assert_eq!(simulate(6746, None, store).0, Ok(())));
+fn rare_seeds_break_no_rule() {
+    // In the first, a later owner deletes the pages that a frozen retry is about to read. In the second,
+    // two late writes find their key free and their lock gone.
+    with_postgres(|store| {
+        [6746, 14446].into_iter().for_each(|seed| assert_eq!(simulate(seed, None, store).0, Ok(()), "seed {seed}"))
+    });
 }
 
 #[test]
