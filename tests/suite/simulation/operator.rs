@@ -1,5 +1,7 @@
 //! An operator who follows the runbook, and now and then has to amend a resolution.
 
+use std::cell::RefCell;
+
 use idempotent_runtime::{Idempotency, Inspection, KeyState, Resolution};
 use tokio::time::sleep;
 
@@ -7,8 +9,16 @@ use super::network::{LEASE, Network};
 use super::payment::Value;
 use super::provider::Provider;
 
-/// Settles each step in doubt whose provider can say what became of it. Gives how many resolutions were written.
-pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider: &Provider) -> usize {
+/// What the operator has seen and done.
+#[derive(Default)]
+pub struct Notebook {
+    pub resolutions: usize,
+    /// The paths of the payments that were listed as having lost their lock.
+    pub overtaken: Vec<String>,
+}
+
+/// Settles each step in doubt whose provider can say what became of it.
+pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider: &Provider, notes: &RefCell<Notebook>) {
     let mut keys = idempotency.unknown_outcomes().await.unwrap_or_default();
     if network.mishap(30) {
         keys.extend(idempotency.unfinished_payments().await.unwrap_or_default());
@@ -17,9 +27,12 @@ pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider:
     keys.sort_by_key(Inspection::key);
     // By then, a server that was only frozen has sent its step, or never will.
     sleep(LEASE).await;
-    let mut written = 0;
+    let note = |is_written: bool| notes.borrow_mut().resolutions += usize::from(is_written);
     for key in keys {
         let (KeyState::Unknown(attempt) | KeyState::Unfinished(attempt)) = key.state() else { continue };
+        if attempt.cause.is_some_and(|cause| cause.contains("lost its lock")) {
+            notes.borrow_mut().overtaken.push(attempt.path.clone());
+        }
         let Some(step) = attempt.steps.iter().find(|step| !step.is_finished) else { continue };
         let truth = match (provider.truth(step.provider_key), step.name.clone()) {
             (None, _) => continue,
@@ -29,14 +42,13 @@ pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider:
             }
         };
         if !network.mishap(40) || idempotency.resolve(&key, Resolution::Resume).await.is_err() {
-            written += usize::from(idempotency.resolve(&key, truth).await.is_ok());
+            note(idempotency.resolve(&key, truth).await.is_ok());
             continue;
         }
         // What was true may no longer be, if a retry has run since.
         sleep(network.up_to(3000)).await;
         if let Ok(resumed) = idempotency.inspect(key.key()).await {
-            written += usize::from(idempotency.resolve(&resumed, truth).amending().await.is_ok());
+            note(idempotency.resolve(&resumed, truth).amending().await.is_ok());
         }
     }
-    written
 }

@@ -14,6 +14,7 @@ use tokio::time::{sleep, sleep_until};
 
 use super::history::{Seen, ensure};
 use super::network::{FAULTY_PERIOD, Network};
+use super::operator::Notebook;
 use super::payment::{Release, STEPS, Shop, routes};
 use super::sabotage::Sabotage;
 use super::servers::{Server, Servers};
@@ -32,7 +33,7 @@ struct Simulation {
     shop: Data<Shop>,
     answers: RefCell<Answers>,
     has_renamed: Cell<bool>,
-    resolutions: Cell<usize>,
+    notes: RefCell<Notebook>,
 }
 
 fn clients() -> impl Iterator<Item = (&'static str, &'static str)> {
@@ -54,10 +55,9 @@ impl Simulation {
     }
 
     async fn operate(&self, server: &Server) {
-        let resolving = operator::resolve_all(&server.idempotency, &self.network, &self.shop.provider);
+        let resolving = operator::resolve_all(&server.idempotency, &self.network, &self.shop.provider, &self.notes);
         // Its server may crash.
-        let written = tokio::time::timeout(Duration::from_secs(10), resolving).await.unwrap_or(0);
-        self.resolutions.set(self.resolutions.get() + written);
+        let _ = tokio::time::timeout(Duration::from_secs(10), resolving).await;
     }
 
     async fn run(&self, may_rename: bool) -> Result<(), &'static str> {
@@ -114,8 +114,11 @@ impl Simulation {
             let truth = serde_json::to_string(&truth).unwrap();
             ensure(answers.iter().all(|seen| seen.status != 201 || seen.body == truth), "an answer is not the truth")?;
             let is_unknown = answers.iter().any(|seen| seen.body.contains("outcome_unknown"));
+            // Only a resolution frees a key under a run that has steps, whose late write then finds its lock gone.
+            let notes = self.notes.borrow();
+            let is_overtaken = notes.resolutions > 0 && notes.overtaken.iter().any(|path| path == order);
             ensure(
-                !is_unknown || self.has_renamed.get() || order.ends_with("sts"),
+                !is_unknown || is_overtaken || self.has_renamed.get() || order.ends_with("sts"),
                 "an outcome is unknown for no reason",
             )?;
         }
@@ -137,10 +140,10 @@ fn simulate(
     store: &PostgresStore,
 ) -> (Result<(), &'static str>, Answers, usize) {
     on_virtual_time(async {
-        let (shop, answers, has_renamed, resolutions) = Default::default();
+        let (shop, answers, has_renamed, notes) = Default::default();
         let network = Network::new(seed, sabotage, Some(store.clone()));
-        let simulation = Simulation { network, shop, answers, has_renamed, resolutions };
-        (simulation.run(seed.is_multiple_of(3)).await, simulation.answers.take(), simulation.resolutions.get())
+        let simulation = Simulation { network, shop, answers, has_renamed, notes };
+        (simulation.run(seed.is_multiple_of(3)).await, simulation.answers.take(), simulation.notes.take().resolutions)
     })
 }
 
@@ -149,9 +152,10 @@ fn no_seed_repeats_a_step_or_strands_a_payment() {
     with_postgres(|store| {
         let results = for_each_seed(|seed| {
             let (verdict, answers, resolutions) = simulate(seed, None, store);
-            assert_eq!(verdict, Ok(()), "seed {seed}");
-            (answers.values().flatten().map(|seen| seen.status).collect::<Vec<_>>(), resolutions)
+            let verdict = verdict.inspect_err(|rule| println!("seed {seed}: {rule}"));
+            (answers.values().flatten().map(|seen| seen.status).collect::<Vec<_>>(), resolutions, verdict)
         });
+        assert_eq!(results.iter().filter(|seed| seed.2.is_err()).count(), 0, "seeds that break a rule");
         let (mut statuses, resolutions) =
             (BTreeMap::<u16, usize>::new(), results.iter().map(|seed| seed.1).sum::<usize>());
         results.iter().flat_map(|seed| &seed.0).for_each(|status| *statuses.entry(*status).or_default() += 1);
