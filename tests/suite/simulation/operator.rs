@@ -31,7 +31,9 @@ pub async fn resolve_all(idempotency: &Idempotency, network: &Network, provider:
     for key in keys {
         let (KeyState::Unknown(attempt) | KeyState::Unfinished(attempt)) = key.state() else { continue };
         if attempt.cause.is_some_and(|cause| cause.contains("lost its lock")) {
-            notes.borrow_mut().overtaken.push(attempt.path.clone());
+            let is_once = attempt.method == "(once)";
+            let path = if is_once { format!("/once/{}", attempt.client_key) } else { attempt.path.clone() };
+            notes.borrow_mut().overtaken.push(path);
         }
         let Some(step) = attempt.steps.iter().find(|step| !step.is_finished) else { continue };
         let truth = match (provider.truth(step.provider_key), step.name.clone()) {
