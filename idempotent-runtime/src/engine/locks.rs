@@ -43,6 +43,18 @@ pub(super) async fn take(records: &Records, lock: &Lock, own_key: Option<Storage
     Err(StoreError::uncertain("a lock keeps changing"))
 }
 
+/// Takes it over from the earlier runs of its tenure. Says whether they still had it.
+pub(super) async fn inherit(records: &Records, lock: &Lock) -> Result<bool, StoreError> {
+    for _ in 0..MAX_TRIES {
+        let found = records.read(lock.key()).await.map_err(StoreError::after_resend)?;
+        let Some(found) = found.filter(|found| lock.continues(&found.value)) else { return Ok(false) };
+        if records.swap(lock.key(), Swap::exact(found.value, Some(lock.entry()))).await? {
+            return Ok(true);
+        }
+    }
+    Err(StoreError::uncertain("a lock keeps changing"))
+}
+
 pub(super) async fn is_taken(
     records: &Records,
     key: StorageKey,
@@ -59,7 +71,7 @@ async fn holder(
     value: &[u8],
     own_key: Option<StorageKey>,
 ) -> Result<(Holder, StorageKey), StoreError> {
-    let Ok(Record::HeldLock(_, key)) = Record::decode(value) else { return Ok((Holder::Holds, lock)) };
+    let Ok(Record::HeldLock(_, key, _)) = Record::decode(value) else { return Ok((Holder::Holds, lock)) };
     let key = StorageKey::from(key);
     if own_key == Some(key) {
         return Ok((Holder::HasLetGo, key));

@@ -10,7 +10,7 @@ use super::load::{Caller, Permit};
 use super::waiting::Place;
 use super::{Run, clock, locks};
 use crate::key::StorageKey;
-use crate::machine::{Attempt, Claiming, Holdings, Keyed, Lock, Next, Seen, State, Terms};
+use crate::machine::{Attempt, Claiming, Holdings, Keyed, Lock, Next, OVERTAKEN, Seen, State, Terms};
 use crate::record::Step;
 use crate::rejection::Rejection;
 use crate::store::{Inserted, StoreError};
@@ -109,7 +109,7 @@ impl<'a> Start<'a> {
                 Ok(None) => {}
                 Ok(Some(Ok(None))) => {
                     self.holdings.is_unsure = false;
-                    return self.read_pages(keyed.key).await.map(|()| None);
+                    return self.read_pages().await.map(|()| None);
                 }
                 Ok(Some(lost)) => {
                     self.holdings.claiming = None;
@@ -152,15 +152,13 @@ impl<'a> Start<'a> {
         })
     }
 
-    async fn read_pages(&mut self, key: StorageKey) -> Result<(), Rejection> {
+    async fn read_pages(&mut self) -> Result<(), Rejection> {
         let (records, Some(claiming)) = (&self.run.engine.records, &self.holdings.claiming) else { return Ok(()) };
         let Some(pages) = claiming.pages() else { return Ok(()) };
         self.holdings.pages = match Box::pin(records.pages(pages)).await.map_err(|_| Rejection::Unavailable)? {
             Some(pages) => pages,
             None => {
-                // A later owner may have finished the payment, and deleted them.
-                let now = Box::pin(records.read(key)).await.map_err(|_| Rejection::Unavailable)?;
-                now.filter(|now| claiming.is(&now.value)).ok_or(Rejection::InProgress)?;
+                Box::pin(self.confirm_claim()).await?;
                 tracing::error!("the store has lost a payment's earlier steps, or their secret is missing");
                 // No handler gets past this one.
                 (Vec::new(), vec![Step { name: "(lost)".into(), is_effect: true, value: None }])
@@ -169,19 +167,39 @@ impl<'a> Start<'a> {
         Ok(())
     }
 
+    /// For when a page or the lock is gone: a later owner may have finished the payment, and deleted them.
+    async fn confirm_claim(&self) -> Result<(), Rejection> {
+        let (Some(claiming), [Some(key), _]) = (&self.holdings.claiming, self.needs.keys()) else { return Ok(()) };
+        let now = self.run.engine.records.read(key).await.map_err(|_| Rejection::Unavailable)?;
+        now.is_some_and(|now| claiming.is(&now.value)).then_some(()).ok_or(Rejection::InProgress)
+    }
+
     /// Takes the lock, or else gives the key back.
     async fn lock(&mut self, key: StorageKey) -> Result<(), Rejection> {
         let (records, [own_key, _]) = (&self.run.engine.records, self.needs.keys());
         let held = self.holdings.claiming.as_ref().and_then(|claiming| claiming.lock(key));
         let lock = held.unwrap_or_else(|| Lock::plain(key, self.needs.terms.lease));
-        match locks::take(records, self.holdings.lock.insert(Box::new(lock)), own_key).await {
-            Ok(true) => Ok(()),
+        let lock = self.holdings.lock.insert(Box::new(lock));
+        let is_inherited = lock.is_inherited();
+        let taken =
+            if is_inherited { locks::inherit(records, lock).await } else { locks::take(records, lock, own_key).await };
+        match taken {
+            Ok(true) => {
+                self.holdings.claiming.iter_mut().for_each(|claiming| claiming.locked(lock));
+                Ok(())
+            }
             Ok(false) => {
                 self.holdings.lock = None;
+                let mut rejection = Rejection::ResourceBusy;
+                if is_inherited {
+                    rejection = self.confirm_claim().await.err().unwrap_or(Rejection::OutcomeUnknown);
+                    self.holdings.is_overtaken = rejection == Rejection::OutcomeUnknown;
+                    self.unknown_cause = self.holdings.is_overtaken.then_some(OVERTAKEN);
+                }
                 if let Some((mut driver, run)) = self.give_back() {
                     driver.settle(&run).await;
                 }
-                Err(Rejection::ResourceBusy)
+                Err(rejection)
             }
             Err(error) => {
                 self.holdings.lock.take_if(|_| !error.may_have_written());

@@ -10,7 +10,7 @@ use super::claiming::Claiming;
 use super::end::{Becomes, Effect, Facts, Outcome, Said};
 use super::journal::{Journal, Meeting};
 use super::lock::Lock;
-use super::seen::CANNOT_PASS;
+use super::seen::{CANNOT_PASS, OVERTAKEN};
 use super::terms::Terms;
 use super::write::{Operation, Page, Reply};
 use super::writer::Writer;
@@ -69,6 +69,8 @@ pub(crate) struct Holdings {
     /// Whether the claim may not have landed, and may yet.
     pub(crate) is_unsure: bool,
     pub(crate) lock: Option<Box<Lock>>,
+    /// Whether the steps that it has taken over have lost their lock.
+    pub(crate) is_overtaken: bool,
     /// Those of the steps that it has taken over, and what they hold.
     pub(crate) pages: (Vec<Page>, Vec<Step>),
 }
@@ -131,9 +133,14 @@ impl Attempt {
 
     /// An attempt that only gives back what a request has taken, because its handler will not run.
     pub(crate) fn giving_back(holdings: Holdings, terms: Terms, now: Time) -> Self {
-        let (mut attempt, is_unsure) = (Self::default(), holdings.is_unsure);
+        let becomes = match holdings {
+            Holdings { is_overtaken: true, .. } => Becomes::Unknown(OVERTAKEN),
+            Holdings { is_unsure: true, .. } => Becomes::Withdrawn,
+            _ => Becomes::AsFound,
+        };
+        let mut attempt = Self::default();
         attempt.begin(holdings, terms, now);
-        attempt.end(if is_unsure { Becomes::Withdrawn } else { Becomes::AsFound });
+        attempt.end(becomes);
         attempt
     }
 }

@@ -163,9 +163,7 @@ impl Claim {
     /// back, so that an owner who was only slow can go on, and a resolution can still be amended.
     pub(super) fn leave_open(&self, status: Status, progress: Option<Progress>, has_added: bool) -> Write {
         let mut open = Open { status, ..self.with_progress(progress.map(Box::new)) };
-        if status == Status::Overtaken {
-            open = open.overtaken();
-        } else if !has_added && let Some(Ok(Record::Open(abandoned))) = self.found.as_deref().map(Seen::record) {
+        if !has_added && let Some(Ok(Record::Open(abandoned))) = self.found.as_deref().map(Seen::record) {
             open.token = abandoned.token;
         }
         self.write(open.encode(), open.retention, self.any_free_key())

@@ -88,7 +88,13 @@ impl Claiming {
     /// The lock that goes with it, if it is for steps.
     pub(crate) fn lock(&self, lock: StorageKey) -> Option<Lock> {
         let Claim { key, open, .. } = self.claim();
-        open.progress.is_some().then(|| Lock::held(lock, *key, open.life_of_parts()))
+        Some(Lock::held(lock, *key, open.progress.as_ref()?.tenure, open.life_of_parts()))
+    }
+
+    /// Its steps are taken under this lock from now on.
+    pub(crate) fn locked(&mut self, lock: &Lock) {
+        let claim = self.over.as_deref_mut().unwrap_or(&mut self.fresh);
+        claim.open.progress.iter_mut().for_each(|progress| progress.tenure = lock.tenure());
     }
 
     /// Those of the steps that it has taken over.

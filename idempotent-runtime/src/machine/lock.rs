@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use bytes::Bytes;
-
 use super::seen::{EXPIRED, Seen, State};
 use super::terms::life_of_free_key;
 use super::write::{Over, Page, Write};
 use crate::key::StorageKey;
-use crate::record::{Answered, Audit, Free, Open, Progress, Record, Secrets, Status, Token};
+use crate::record::{Audit, Free, Open, Progress, Record, Secrets, Status, Tenure, Token};
 use crate::store::{Entry, Swap};
 
 /// A plain lock lasts for a lease. That of a handler with steps names its key, and lasts as long as that key's
@@ -17,7 +15,10 @@ pub(crate) struct Lock {
     key: StorageKey,
     token: Token,
     entry: Entry,
-    is_held: bool,
+    /// Only if it names a key.
+    tenure: Option<Tenure>,
+    /// Whether earlier runs have begun that tenure.
+    is_inherited: bool,
 }
 
 /// What the attempt that a lock names means to another request.
@@ -31,13 +32,29 @@ pub(crate) enum Holder {
 impl Lock {
     pub(crate) fn plain(key: StorageKey, lease: Duration) -> Self {
         let token = Token::random();
-        Self { key, token, entry: Entry { value: Record::Lock(token).encode(), life: lease }, is_held: false }
+        let entry = Entry { value: Record::Lock(token).encode(), life: lease };
+        Self { key, token, entry, tenure: None, is_inherited: false }
     }
 
-    pub(crate) fn held(key: StorageKey, by: StorageKey, life: Duration) -> Self {
-        let token = Token::random();
-        let value = Record::HeldLock(token, *by.as_bytes()).encode();
-        Self { key, token, entry: Entry { value, life }, is_held: true }
+    pub(super) fn held(key: StorageKey, by: StorageKey, recorded: Option<Tenure>, life: Duration) -> Self {
+        let (token, inherited) = (Token::random(), recorded.filter(|tenure| tenure.lock == *key.as_bytes()));
+        let tenure = inherited.unwrap_or(Tenure { lock: *key.as_bytes(), token });
+        let entry = Entry { value: Record::HeldLock(token, *by.as_bytes(), tenure.token).encode(), life };
+        Self { key, token, entry, tenure: Some(tenure), is_inherited: inherited.is_some() }
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.is_inherited
+    }
+
+    pub(super) fn tenure(&self) -> Option<Tenure> {
+        self.tenure
+    }
+
+    /// Whether a run of the same tenure has stored this.
+    pub(crate) fn continues(&self, stored: &[u8]) -> bool {
+        let own = self.tenure.map(|tenure| tenure.token);
+        matches!(Record::decode(stored), Ok(Record::HeldLock(_, _, tenure)) if Some(tenure) == own)
     }
 
     pub(crate) fn key(&self) -> StorageKey {
@@ -49,7 +66,7 @@ impl Lock {
     }
 
     pub(super) fn is_held(&self) -> bool {
-        self.is_held
+        self.tenure.is_some()
     }
 
     pub(super) fn renewal(&self) -> Write {
@@ -70,7 +87,7 @@ impl Holder {
             (_, Some(open)) if open.status == Status::Overtaken => return Self::HasLetGo,
             (State::Unknown(EXPIRED), Some(open)) if !has_recent_try(&open) => {
                 let life = open.retention;
-                (open.overtaken().encode(), life)
+                (Open { token: Token::random(), status: Status::Overtaken, ..open }.encode(), life)
             }
             (State::Unfinished | State::Unknown(_), _) => return Self::Holds,
             (_, Some(Open { fingerprint, round, ttl, audit, .. })) => {
@@ -78,10 +95,7 @@ impl Holder {
                 let free = Free { token: Token::random(), fingerprint, round, bound_above: None, audit };
                 (Record::Free(free).encode(), life_of_free_key(round, ttl))
             }
-            (_, None) => match with_overtaken_undo(seen) {
-                Some(record) => (record, seen.entry.life),
-                None => return Self::HasLetGo,
-            },
+            (_, None) => return Self::HasLetGo,
         };
         Self::Lapsed(seen.swap(Entry { value: secrets.seal(seen.key, record), life }))
     }
@@ -92,16 +106,4 @@ fn has_recent_try(open: &Open) -> bool {
     let since =
         |progress: &Progress| Some(progress.age.at_least.saturating_sub(progress.doubt.as_ref()?.last_try_ended?));
     open.progress.as_deref().and_then(since).is_some_and(|since| since < open.ttl)
-}
-
-/// An operator's answer can be amended, which would bring its steps back.
-fn with_overtaken_undo(seen: &Seen) -> Option<Bytes> {
-    let mut record = seen.record().ok()?;
-    let (Record::Answered(Answered { audit, .. }) | Record::Returned(Answered { audit, .. })) = &mut record else {
-        return None;
-    };
-    let undo = audit.as_mut()?.undo.as_mut()?;
-    let Ok(Record::Open(attempt)) = Record::decode(&undo.attempt) else { return None };
-    undo.attempt = attempt.overtaken().encode();
-    Some(record.encode())
 }

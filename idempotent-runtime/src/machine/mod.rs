@@ -24,7 +24,7 @@ pub use self::end::Outcome;
 pub(crate) use self::end::{Effect, Said};
 pub(crate) use self::journal::Meeting;
 pub(crate) use self::lock::{Holder, Lock};
-pub(crate) use self::seen::{Seen, State, why_stuck};
+pub(crate) use self::seen::{OVERTAKEN, Seen, State, why_stuck};
 pub use self::terms::Times;
 pub(crate) use self::terms::{Terms, at_least_a_day, life_of_free_key};
 pub(crate) use self::write::{Operation, Page, Reply, Write};

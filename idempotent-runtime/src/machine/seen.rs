@@ -10,7 +10,7 @@ use crate::rejection::Rejection;
 use crate::store::{Entry, Swap};
 
 pub(super) const EXPIRED: &str = "no retry has finished it within its ttl";
-pub(super) const OVERTAKEN: &str = "it has lost its lock, so another request may have done the same work";
+pub(crate) const OVERTAKEN: &str = "it has lost its lock, so another request may have done the same work";
 pub(super) const CANNOT_PASS: &str =
     "a retry could not get past the steps: a check before them fails, or a name or a type does not fit";
 /// Well above what a healthy clock is off by, and a write's way to the store.

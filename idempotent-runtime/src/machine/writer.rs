@@ -11,7 +11,7 @@ use super::lock::Lock;
 use super::seen::OVERTAKEN;
 use super::write::{Operation, Over, Page, Reply, Write};
 use crate::key::StorageKey;
-use crate::record::{Record, Status, Step, Time, is_free, page_key};
+use crate::record::{Record, Status, Step, Time, page_key};
 use crate::rejection::Rejection;
 use crate::store::{DEADLINE, Entry, Swap};
 
@@ -215,15 +215,7 @@ impl Writer {
 
     fn write_for(&self, becomes: Becomes, journal: Option<&Journal>, now: Time) -> Option<Write> {
         let (claim, progress) = (self.claim.as_ref()?, || journal.map(|journal| journal.progress(now)));
-        let leave_open = |status| {
-            let write = claim.leave_open(status, progress(), journal.is_none_or(Journal::has_added));
-            // A key that has been free has not kept its lock.
-            if self.holds_lock() && status != Status::Overtaken {
-                Write { over: Over::Nothing, ..write }
-            } else {
-                write
-            }
-        };
+        let leave_open = |status| claim.leave_open(status, progress(), journal.is_none_or(Journal::has_added));
         Some(match (becomes, &self.answer) {
             (Becomes::Answered, Some((_, Paging::Done))) => claim.store_round(),
             (Becomes::Answered, Some((answer, _))) => claim.store(answer.clone()),
@@ -275,9 +267,6 @@ impl Writer {
                 self.answer.iter_mut().for_each(|answer| answer.1 = paging);
             }
             (Sent::End { .. }, Reply::Done) => self.clear(journal.as_deref(), true),
-            (Sent::End { .. }, Reply::Refused(found)) if self.is_overtaken(found.as_ref()) => {
-                self.end(Becomes::Unknown(OVERTAKEN))
-            }
             (Sent::End { .. }, Reply::Refused(_)) => self.clear(journal.as_deref(), false),
             (Sent::End { may_be_too_large }, reply) => {
                 self.must_probe = may_be_too_large && !matches!(reply, Reply::Failed { is_busy: true });
@@ -296,17 +285,6 @@ impl Writer {
             (Sent::Probe | Sent::Deletion, _) => self.pause(now),
         }
         Ok(())
-    }
-
-    fn holds_lock(&self) -> bool {
-        self.lock.as_ref().is_some_and(|lock| lock.is_held())
-    }
-
-    /// Whether steps that were taken under a lock have found their key free. What they did must still be known.
-    fn is_overtaken(&self, found: Option<&Bytes>) -> bool {
-        let keeps_steps = matches!(self.becomes(), Some(Becomes::Unfinished | Becomes::Unknown(_)));
-        let is_first_try = self.becomes() != Some(Becomes::Unknown(OVERTAKEN));
-        self.holds_lock() && keeps_steps && is_first_try && found.is_none_or(|found| is_free(found))
     }
 
     fn confirm(&mut self, record: Bytes, sent: Time) {

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub(crate) use self::audit::{Audit, Resolved, Undo};
-pub(crate) use self::progress::{Age, Doubt, Pages, Progress, Remedies, Step, Time, page_key};
+pub(crate) use self::progress::{Age, Doubt, Pages, Progress, Remedies, Step, Tenure, Time, page_key};
 pub(crate) use self::request::{
     Details, Fingerprint, LONGEST_NAME, LONGEST_NOTE, ProviderKeys, Round, Rules, Salt, now_ms, shortened,
 };
@@ -66,7 +66,8 @@ pub(crate) enum Record<'a> {
     Marker(Token),
     Lock(Token),
     /// A lock that counts for as long as the attempt under this storage key runs or has steps to finish.
-    HeldLock(Token, Digest),
+    /// The last token is its [`Tenure::token`].
+    HeldLock(Token, Digest, Token),
 }
 
 /// An attempt that is running, or that has ended without an answer to keep.
@@ -161,11 +162,6 @@ impl Open {
         is_kept
     }
 
-    /// Under a token that no run has, so that no late write takes it back.
-    pub(crate) fn overtaken(self) -> Self {
-        Self { token: Token::random(), status: Status::Overtaken, ..self }
-    }
-
     /// For its pages and its lock. They must outlast the record, which each retry writes anew.
     pub(crate) fn life_of_parts(&self) -> Duration {
         self.retention.saturating_add(self.ttl)
@@ -199,7 +195,7 @@ impl<'a> Record<'a> {
             Self::Free(free) => encode(&[VERSION, FREE, UNSEALED], free),
             Self::AnsweredInPage(free) => encode(&[VERSION, ANSWERED_IN_PAGE, UNSEALED], free),
             Self::Page(steps) => encode(&[VERSION, PAGE, UNSEALED], steps),
-            Self::HeldLock(token, holder) => encode(&[VERSION, HELD, UNSEALED], &(token, holder)),
+            Self::HeldLock(token, holder, tenure) => encode(&[VERSION, HELD, UNSEALED], &(token, holder, tenure)),
             // They say nothing about a request, and servers of every version must honour them.
             Self::Marker(token) => encode(&[v1::VERSION], &v1::Record::Marker(*token)),
             Self::Lock(token) => encode(&[v1::VERSION], &v1::Record::Lock(*token)),
@@ -247,7 +243,7 @@ impl<'a> Record<'a> {
             [VERSION, PAGE, UNSEALED, fields @ ..] => decode(fields).map(Self::Page),
             [VERSION, ANSWERED_IN_PAGE, UNSEALED, fields @ ..] => decode(fields).map(Self::AnsweredInPage),
             [VERSION, HELD, UNSEALED, fields @ ..] => {
-                decode(fields).map(|(token, holder)| Self::HeldLock(token, holder))
+                decode(fields).map(|(token, holder, tenure)| Self::HeldLock(token, holder, tenure))
             }
             [v2::VERSION, OPEN, UNSEALED, fields @ ..] => {
                 decode::<v2::Open>(fields).map(|open| Self::Open(open.into()))
@@ -302,11 +298,6 @@ impl<'a> From<v1::Record<'a>> for Record<'a> {
 /// Whether the stored bytes, sealed or not, are those of a key that has its answer.
 pub(crate) fn is_finished(stored: &[u8]) -> bool {
     matches!(stored, [v1::VERSION..=VERSION, ANSWERED | NOT_STORED | RETURNED, ..])
-}
-
-/// Whether they are those of a free key or a marker.
-pub(crate) fn is_free(stored: &[u8]) -> bool {
-    matches!(stored, [_, FREE, ..]) || matches!(Record::decode(stored), Ok(Record::Marker(_)))
 }
 
 /// Whether they are those of an answer that a retry can be given.

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Token;
-use crate::digest::{Hasher, Kind};
+use crate::digest::{Digest, Hasher, Kind};
 use crate::key::StorageKey;
 
 /// A server's clock: the time since the Unix epoch.
@@ -31,6 +31,15 @@ pub(crate) struct Progress {
     pub(crate) steps: Vec<Step>,
     /// The step after those, if it has started.
     pub(crate) doubt: Option<Doubt>,
+    pub(crate) tenure: Option<Tenure>,
+}
+
+/// One unbroken hold of a lock, which passes from run to run. What the steps have read is true only within it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Tenure {
+    /// Its storage key.
+    pub(crate) lock: Digest,
+    pub(crate) token: Token,
 }
 
 /// The time since a payment's first try, as far as the store's clock and the servers' agree on it.

@@ -115,7 +115,10 @@ fn the_new_kinds_of_version_3_never_change() {
     );
     let read = Step { name: "a".into(), is_effect: false, value: Some("42".into()) };
     assert_is_written_as(&[b"\x03\x07\x00\x01\x01a\x00\x01\x0242"], &Record::Page(vec![read]));
-    assert_is_written_as(&[b"\x03\x09\x00", &TOKEN.0, &DIGEST], &Record::HeldLock(TOKEN, DIGEST));
+    assert_is_written_as(
+        &[b"\x03\x09\x00", &TOKEN.0, &DIGEST, &[9; 16]],
+        &Record::HeldLock(TOKEN, DIGEST, Token([9; 16])),
+    );
 }
 
 #[test]
@@ -167,12 +170,14 @@ fn open_records_of_versions_2_and_3_never_change() {
 
     let pages = Pages { series: vec![(TOKEN, 9)], has_effect: true };
     let progress = Progress { written: Some(seconds(1)), lease: seconds(2), predates_reads: false, pages, ..progress };
-    let steps: [&[u8]; 5] = [
+    let progress = Progress { tenure: Some(Tenure { lock: DIGEST, token: TOKEN }), ..progress };
+    let steps: [&[u8]; 6] = [
         b"\x01\x03\x00\x04\x00\x01\x01\x00\x02\x00\x05\x00\x00",
         &[b"\x01", &TOKEN.0[..], b"\x09\x01"].concat(),
         b"\x02\x01a\x01\x01\x0242",
         b"\x01b\x01\x00",
         b"\x01\x01c\x06\x00\x01\x07\x00\x01\x08\x00",
+        &[b"\x01", &DIGEST[..], &TOKEN.0].concat(),
     ];
     let open = Open { progress: Some(Box::new(progress)), ..open };
     assert_is_written_as(&[b"\x03\x00\x00", start, &steps.concat(), end], &Record::Open(open));

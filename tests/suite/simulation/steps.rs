@@ -114,9 +114,8 @@ impl Simulation {
             let truth = serde_json::to_string(&truth).unwrap();
             ensure(answers.iter().all(|seen| seen.status != 201 || seen.body == truth), "an answer is not the truth")?;
             let is_unknown = answers.iter().any(|seen| seen.body.contains("outcome_unknown"));
-            // Only a resolution frees a key under a run that has steps, whose late write then finds its lock gone.
-            let notes = self.notes.borrow();
-            let is_overtaken = notes.resolutions > 0 && notes.overtaken.iter().any(|path| path == order);
+            // A late write can bring steps back after their key and their lock were freed.
+            let is_overtaken = self.notes.borrow().overtaken.iter().any(|path| path == order);
             ensure(
                 !is_unknown || is_overtaken || self.has_renamed.get() || order.ends_with("sts"),
                 "an outcome is unknown for no reason",
@@ -167,10 +166,12 @@ fn no_seed_repeats_a_step_or_strands_a_payment() {
 
 #[test]
 fn rare_seeds_break_no_rule() {
-    // In the first, a later owner deletes the pages that a frozen retry is about to read. In the second,
-    // two late writes find their key free and their lock gone.
+    // In the first, a later owner deletes the pages that a frozen retry is about to read. In the others,
+    // late writes bring back steps whose lock a rival has had.
     with_postgres(|store| {
-        [6746, 14446].into_iter().for_each(|seed| assert_eq!(simulate(seed, None, store).0, Ok(()), "seed {seed}"))
+        [6746, 14446, 16076, 61379, 22817]
+            .into_iter()
+            .for_each(|seed| assert_eq!(simulate(seed, None, store).0, Ok(()), "seed {seed}"))
     });
 }
 

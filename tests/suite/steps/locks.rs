@@ -134,10 +134,12 @@ async fn an_amendment_does_not_bring_such_steps_back(shop: Shop) {
     shop.idempotency.resolve(&shop.inspect().await, Resolution::Answer(answer(402).unwrap())).await.unwrap();
     shop.key(Some("second")).send(pay).await.is("201");
 
+    shop.idempotency.resolve(&shop.inspect().await, Resolution::Resume).amending().await.unwrap();
+    shop.send(pay).await.is("409 outcome_unknown");
     let key = shop.inspect().await;
-    let refusal = shop.idempotency.resolve(&key, Resolution::Resume).amending().await.unwrap_err();
+    let refusal = shop.idempotency.resolve(&key, Resolution::Resume).await.unwrap_err();
     assert!(matches!(refusal, ResolveError::Invalid(_)), "{refusal}");
-    shop.idempotency.resolve(&key, Resolution::Answer(answer(410).unwrap())).amending().await.unwrap();
+    shop.idempotency.resolve(&key, Resolution::Answer(answer(410).unwrap())).await.unwrap();
     shop.send(pay).await.is("410 replayed");
     assert_eq!(shop.bank.charges().len(), 1);
 }
