@@ -3,15 +3,16 @@
 use super::clock;
 use super::records::Records;
 use crate::key::StorageKey;
-use crate::machine::{Holder, Lock};
+use crate::machine::{Claiming, Holder, Lock};
 use crate::record::Record;
 use crate::store::{Inserted, StoreError, Swap};
 
 /// It is repeated only when the lock has changed between two operations.
 const MAX_TRIES: usize = 3;
 
-/// Says whether it got the lock. `own_key` is the key that the request has claimed.
-pub(super) async fn take(records: &Records, lock: &Lock, own_key: Option<StorageKey>) -> Result<bool, StoreError> {
+/// Says whether it got the lock. `claiming` is the request's claim, if it has a key.
+pub(super) async fn take(records: &Records, lock: &Lock, claiming: Option<&Claiming>) -> Result<bool, StoreError> {
+    let own_key = claiming.map(Claiming::key);
     for tries in 0..MAX_TRIES {
         let sent = clock::now();
         let entry = lock.entry();
@@ -23,7 +24,11 @@ pub(super) async fn take(records: &Records, lock: &Lock, own_key: Option<Storage
             let may_replace = value == entry.value
                 || match holder(records, lock.key(), &value, own_key).await? {
                     (Holder::Holds, _) => false,
-                    (Holder::HasLetGo, _) => true,
+                    // A request that has lost its key must not end the tenure of the one that has it.
+                    (Holder::HasLetGo, key) => match claiming.filter(|_| own_key == Some(key)) {
+                        Some(claiming) => records.has(claiming).await?,
+                        None => true,
+                    },
                     (Holder::Lapsed(fence), key) => records.swap(key, fence).await?,
                 };
             if !may_replace {

@@ -11,7 +11,7 @@ use tokio::time::Instant;
 use super::clock;
 use super::running::Running;
 use crate::key::StorageKey;
-use crate::machine::{Operation, Page, Reply, Seen, Write};
+use crate::machine::{Claiming, Operation, Page, Reply, Seen, Write};
 use crate::record::{Pages, Record, Salt, Secrets, Status, Step, is_finished, page_key};
 use crate::store::commit::{Commit, Committed};
 use crate::store::queued::Queued;
@@ -58,6 +58,11 @@ impl Records {
 
     pub(crate) async fn read(&self, key: StorageKey) -> Result<Option<Entry>, StoreError> {
         self.timed("read", self.queued.read(key)).await
+    }
+
+    /// Whether the claim is still what its key holds.
+    pub(super) async fn has(&self, claiming: &Claiming) -> Result<bool, StoreError> {
+        Ok(self.read(claiming.key()).await?.is_some_and(|now| claiming.is(&now.value)))
     }
 
     /// What the key holds.

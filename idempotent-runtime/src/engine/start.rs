@@ -169,20 +169,20 @@ impl<'a> Start<'a> {
 
     /// For when a page or the lock is gone: a later owner may have finished the payment, and deleted them.
     async fn confirm_claim(&self) -> Result<(), Rejection> {
-        let (Some(claiming), [Some(key), _]) = (&self.holdings.claiming, self.needs.keys()) else { return Ok(()) };
-        let now = self.run.engine.records.read(key).await.map_err(|_| Rejection::Unavailable)?;
-        now.is_some_and(|now| claiming.is(&now.value)).then_some(()).ok_or(Rejection::InProgress)
+        let Some(claiming) = &self.holdings.claiming else { return Ok(()) };
+        let is_owner = self.run.engine.records.has(claiming).await.map_err(|_| Rejection::Unavailable)?;
+        is_owner.then_some(()).ok_or(Rejection::InProgress)
     }
 
     /// Takes the lock, or else gives the key back.
     async fn lock(&mut self, key: StorageKey) -> Result<(), Rejection> {
-        let (records, [own_key, _]) = (&self.run.engine.records, self.needs.keys());
-        let held = self.holdings.claiming.as_ref().and_then(|claiming| claiming.lock(key));
+        let (records, claiming) = (&self.run.engine.records, self.holdings.claiming.as_ref());
+        let held = claiming.and_then(|claiming| claiming.lock(key));
         let lock = held.unwrap_or_else(|| Lock::plain(key, self.needs.terms.lease));
         let lock = self.holdings.lock.insert(Box::new(lock));
         let is_inherited = lock.is_inherited();
         let taken =
-            if is_inherited { locks::inherit(records, lock).await } else { locks::take(records, lock, own_key).await };
+            if is_inherited { locks::inherit(records, lock).await } else { locks::take(records, lock, claiming).await };
         match taken {
             Ok(true) => {
                 self.holdings.claiming.iter_mut().for_each(|claiming| claiming.locked(lock));

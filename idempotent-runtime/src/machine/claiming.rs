@@ -102,6 +102,10 @@ impl Claiming {
         Some(&self.claim().open.progress.as_ref()?.pages).filter(|pages| !pages.series.is_empty())
     }
 
+    pub(crate) fn key(&self) -> StorageKey {
+        self.fresh.key
+    }
+
     pub(crate) fn is(&self, stored: &[u8]) -> bool {
         self.claim().stored == stored
     }

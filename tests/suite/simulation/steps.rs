@@ -166,10 +166,10 @@ fn no_seed_repeats_a_step_or_strands_a_payment() {
 
 #[test]
 fn rare_seeds_break_no_rule() {
-    // In the first, a later owner deletes the pages that a frozen retry is about to read. In the others,
-    // late writes bring back steps whose lock a rival has had.
+    // In the first, a later owner deletes the pages that a frozen retry is about to read. In the second, a
+    // request that has lost its key comes for the lock. In the others, late writes bring back steps whose lock a rival has had.
     with_postgres(|store| {
-        [6746, 14446, 16076, 61379, 22817]
+        [6746, 327, 14446, 16076, 61379]
             .into_iter()
             .for_each(|seed| assert_eq!(simulate(seed, None, store).0, Ok(()), "seed {seed}"))
     });
