@@ -142,8 +142,10 @@ async fn a_step_commits_once_with_its_record<C: Client>() {
     let shop = Shop::<C>::open();
     let (idempotency, client) = (server(&shop.postgres.url()).await, &shop.client);
     for (receipt, end) in [("first", Err(())), ("second", Ok(())), ("third", Ok(()))] {
-        let call =
-            idempotency.once("orders", 1).global().steps(async |mut steps| client.book(&mut steps, receipt).await.and(end));
+        let call = idempotency
+            .once("orders", 1)
+            .global()
+            .steps(async |mut steps| client.book(&mut steps, receipt).await.and(end));
         assert_eq!(call.await.is_ok(), end.is_ok());
     }
     assert_eq!(shop.payments(), "first");
